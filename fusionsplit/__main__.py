@@ -1,0 +1,3 @@
+from fusionsplit.cli import main
+
+main()

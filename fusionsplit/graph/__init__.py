@@ -1,0 +1,1 @@
+"""ONNX only: loading and saving, sites, barriers, windows and stages."""

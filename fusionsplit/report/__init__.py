@@ -1,0 +1,1 @@
+"""What a result folder says about itself."""

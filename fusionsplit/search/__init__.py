@@ -1,0 +1,1 @@
+"""Search algorithms over a plain predicate. Nothing here knows ONNX or TensorRT."""
