@@ -1,0 +1,1 @@
+"""Shapes as users write them: reading, checking against a model, and guessing."""
