@@ -158,7 +158,7 @@ def _read(folder: Path) -> Headers | None:
 
 
 def _images_header() -> str:
-    """A cubin for every architecture, since a driver refuses PTX newer than itself, and PTX for future ones."""
+    """Cubins, since a driver refuses PTX newer than itself, and PTX for GPUs newer than this NVRTC."""
     supported = architectures()
     targets = {f"kSm{each}": f"sm_{each}" for each in supported} | {"kPtx": f"compute_{supported[0]}"}
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
