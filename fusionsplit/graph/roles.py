@@ -67,7 +67,7 @@ class Roles:
 
     #: Initializers, and all that is computed from them alone.
     constant: frozenset[str]
-    #: Computed from constants and shapes alone; holds `constant`.
+    #: Computed from constants and shapes alone; holds `constant` and the shape-tensor inputs.
     derived: frozenset[str]
     #: Tensors whose values reach a shape.
     feeds_shape: frozenset[str]
@@ -78,26 +78,29 @@ def find_roles(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto] =
     """With the model's `functions`, a call of one counts as what its body does."""
     flow = _Flow(functions)
     flow.add_graph(graph)
-    sources = [value.name for value in runtime_inputs(graph)] + flow.random
-    data = _reach(sources, flow.values)
+    sources = {value.name for value in runtime_inputs(graph)}.union(flow.random)
+    feeding = _reach(flow.positions, flow.origins)
+    data = _reach(sources - feeding.intersection(_small_inputs(graph)), flow.values)
     varying = _reach(sources, flow.values, flow.shapes)
     conditions = [name for name in flow.conditions if name not in data]
     quantised = _reach(flow.quantised, flow.moves) | flow.dequantised
     return Roles(
         constant=frozenset(flow.tensors - varying),
         derived=frozenset(flow.tensors - data),
-        feeds_shape=frozenset(_reach(flow.positions + conditions, flow.origins)),
+        feeds_shape=frozenset(feeding | _reach(conditions, flow.origins)),
         inside_qdq=frozenset(quantised),
     )
 
 
-def shape_inputs(graph: onnx.GraphProto, roles: Roles | None = None) -> list[str]:
+def shape_inputs(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto] = ()) -> list[str]:
     """The graph inputs that TensorRT takes as shape tensors: a profile gives their values."""
-    small = [value.name for value in runtime_inputs(graph) if _fits_a_shape(value.type.tensor_type)]
-    if not small:
-        return []
-    feeds_shape = (roles or find_roles(graph)).feeds_shape
+    small = _small_inputs(graph)
+    feeds_shape = find_roles(graph, functions).feeds_shape if small else frozenset()
     return [name for name in small if name in feeds_shape]
+
+
+def _small_inputs(graph: onnx.GraphProto) -> list[str]:
+    return [value.name for value in runtime_inputs(graph) if _fits_a_shape(value.type.tensor_type)]
 
 
 def _fits_a_shape(tensor: onnx.TypeProto.Tensor) -> bool:
