@@ -95,7 +95,7 @@ def diagnose(text: str, step: Step | None = None) -> Diagnosis | None:
     finding = scan(text.splitlines(), step)
     if finding and finding.diagnosis is not UNTELLING:
         return finding.diagnosis
-    return _BY_STEP.get(step or "", finding and finding.diagnosis)
+    return _BY_STEP.get(step or "", UNTELLING if finding else None)
 
 
 #: Logged beside the real error on a machine with no GPU, or while the parser prints a node.

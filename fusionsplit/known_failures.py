@@ -305,7 +305,7 @@ TABLE = (
         Diagnosis(
             "Crash",
             "TensorRT crashed the process. In a build that is usually a fault in one fusion.",
-            f"{_SEARCH} If it finds the model healthy, check that your logger outlives every TensorRT object.",
+            f"{_SEARCH} If the model is healthy, check that your logger outlives every TensorRT object.",
             "maybe",
         ),
         ("crashed:", "Segmentation fault", "SIGSEGV"),

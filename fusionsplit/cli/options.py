@@ -90,7 +90,7 @@ def _given(*roles: str) -> list[tuple[str, str]]:
     return [(role, text) for role, text in click.get_current_context().meta[_GIVEN] if role in roles]
 
 
-def _decorate(command: Command, options: list[Callable[[Command], Command]]) -> Command:
+def _decorate(command: Command, options: list[Any]) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

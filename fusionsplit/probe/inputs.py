@@ -200,7 +200,7 @@ def _option(node: onnx.NodeProto, name: str) -> int:
 
 
 def _kept(shape: Shape, rng: np.random.Generator) -> np.ndarray:
-    """Rows that are padded on the right. Each holds both values if it can, so neither reading masks it all."""
+    """Rows padded on the right. Each holds both values if it can, so neither reading masks it all."""
     if not shape or shape[-1] < 2:
         return np.ones(shape, bool)
     return np.arange(shape[-1]) < rng.integers((shape[-1] + 1) // 2, shape[-1], (*shape[:-1], 1))

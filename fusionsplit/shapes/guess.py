@@ -129,7 +129,7 @@ def _widen(
 
 
 def _shapes(layout: dict[str, list[Dimension]], sizes: dict[str, int]) -> dict[str, Shape]:
-    # An attention mask covers the cache and the new tokens, of which a decoder with no such dimension has one.
+    # An attention mask covers the cache and the new tokens: one, if their number is not dynamic.
     sizes = sizes | {"total": sizes.get("past", 0) + sizes.get("sequence", 1)}
     return {
         name: tuple(dim.times * (sizes[dim.meaning] if dim.meaning else 1) // dim.over for dim in dims)

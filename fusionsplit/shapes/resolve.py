@@ -73,7 +73,7 @@ def _resolve(inputs: dict[str, Input], given: Profile, where: str) -> Profile:
 
 
 def _expand_wildcards(inputs: dict[str, Input], given: Profile, where: str) -> Profile:
-    """An exact name wins over a pattern, and a pattern that matches dynamic inputs leaves static ones alone."""
+    """An exact name wins over a pattern. A pattern that matches dynamic inputs skips static ones."""
     expanded: Profile = {}
     for pattern in [name for name in given if name not in inputs]:
         if pattern.count("*") > 1:

@@ -52,7 +52,7 @@ def _entries(text: str) -> list[tuple[str, Shape]]:
     rest = re.sub(r"""\\(['"])""", r"\1", text.translate(_CURLY_QUOTES))
     if key := PROVIDER_KEY.match(rest):
         rest = rest[key.end() :]
-    entries = []
+    entries: list[tuple[str, Shape]] = []
     while rest.strip(_PADDING) or not entries:
         if not (entry := _ENTRY.match(rest)):
             raise BadInput(
