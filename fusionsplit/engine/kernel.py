@@ -67,8 +67,11 @@ def compile_kernel(target: str) -> bytes:
         checked(getattr(compiler, f"nvrtcGet{what}")(program, buffer))
         return buffer
 
+    options = [f"--gpu-architecture={target}".encode()]
+    if checked(compiler.nvrtcVersion()) >= (12, 9):
+        options.append(b"--no-cache")  # its cache starts the driver, which takes longer than compiling
     try:
-        (status,) = compiler.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={target}".encode()])
+        (status,) = compiler.nvrtcCompileProgram(program, len(options), options)
         if int(status):
             log = fetch("ProgramLog").decode(errors="replace").strip("\0\n")
             raise Unavailable(f"NVRTC cannot compile the barrier's kernel for {target}: {log}")

@@ -87,7 +87,7 @@ def _define_plugin(trt: Any) -> Any:
             size = element_bytes.get(tensor.type, 0)
             # Were the builder to quantise a float tensor here, the two sides could get different scales.
             exact = size > 1 or (size == 1 and tensor.type == self.declared)
-            return exact and tensor.type == tensors[0].desc.type and tensor.format == trt.TensorFormat.LINEAR
+            return exact and tensor.type == tensors[0].desc.type and tensor.format.name == "LINEAR"
 
         def configure_plugin(self, inputs: list[Any], outputs: list[Any]) -> None:
             pass
