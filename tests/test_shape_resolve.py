@@ -108,6 +108,11 @@ def test_guess_follows_scaled_names():
     assert guess(graph)[0][0]["small"].opt == (1, 4, 28, 224)
 
 
+def test_guess_for_tokens_that_form_a_square():
+    (profile,), _ = guess(graph_of("float[1, 8, ?, 4] x"), lambda shapes: shapes["x"][2] ** 0.5 % 1 == 0)
+    assert [shape[2] for shape in profile["x"]] == [16, 64, 256]
+
+
 def test_guess_for_audio():
     assert guess(graph_of("float[1, T] waveform"))[0][0]["waveform"].opt == (1, 16000)
 

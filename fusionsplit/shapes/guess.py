@@ -31,6 +31,8 @@ SIZES = {
     "batch": [Sizes(1), Sizes(2)],
     "sequence": [
         Sizes(32, (1, 8, 16), (128, 64)),
+        # Squares, for tokens that are folded back into an image.
+        Sizes(64, (16,), (256,)),
         Sizes(1),
         Sizes(128, (64,), (256,)),
         Sizes(77),
@@ -188,6 +190,8 @@ def _meaning(declared: Input, axis: int, has_cache: bool) -> str:
     if audio and all(size in (1, 2) for size in dims[1:] if isinstance(size, int)):
         return "audio"
     if len(dims) < 4 or re.search(r"seq|len|token", dim) or re.search(r"att.*mask", name):
+        return "sequence"
+    if sum(isinstance(size, str) for size in dims[1:]) == 1 and axis > 1 and dims[1] not in (1, 3):
         return "sequence"
     if axis == 1 and dims[-1] not in (1, 3, 4):
         return "channels"
