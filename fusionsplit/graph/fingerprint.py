@@ -7,7 +7,7 @@ before. Names decide only where structure cannot, since a shifted name may now b
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnx
@@ -140,9 +140,10 @@ def _locate(index: _Index, record: Record) -> Barrier:
 
 
 def _match(index: _Index, named: Barrier, levels: list[list[Any]]) -> Surroundings:
-    namesake = (index.find(named) or [None])[0]
+    namesake = found[0] if (found := index.find(named)) else None
     # The namesake, once it is seen to be one of the twins; and the twins among which structure cannot choose.
-    fitting, rivals = None, []
+    fitting: Surroundings | None = None
+    rivals: Sequence[Surroundings | None] = []
     for level, (digest, count, rank) in enumerate(levels):
         twins = index.twins[level, digest]
         if len(twins) == count and (place := index.ranked(level, digest).get(rank)):

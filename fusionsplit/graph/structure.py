@@ -39,7 +39,8 @@ def survey_structure(proto: onnx.ModelProto) -> list[Surroundings]:
     found: list[Surroundings] = []
     by_scope: dict[Scope, tuple[str, list[Surroundings]]] = {}
     for scoped in scoped_graphs(proto.graph):
-        context, depth = "", ()
+        context = ""
+        depth: tuple[int, ...] = ()
         if scoped.scope:
             outer_context, outer_nodes = by_scope[scoped.scope[:-1]]
             owner = outer_nodes[scoped.path[-1]]
