@@ -25,7 +25,7 @@ class Row:
     vague: bool = False
 
 
-_SEARCH = "`fusionsplit auto` searches for the barrier that breaks it up."
+_SEARCH = "`fusionsplit auto` searches for a barrier that stops the fusion."
 
 HEALTHY_ADVICE = (
     "If your program still fails, look at the calling code: give each profile its own execution context and "
