@@ -1,7 +1,4 @@
-"""The kernel, the native library and the Python plugin.
-
-TensorRT's headers are not on PyPI. FUSIONSPLIT_TEST_HEADERS lists their folders, separated as in PATH.
-"""
+"""The kernel, the native library and the Python plugin."""
 
 import ctypes.util
 import importlib.util
@@ -10,19 +7,17 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, cli
+from tensorrt_headers import HEADERS, NO_HEADERS
 
 from fusionsplit import native
 from fusionsplit.engine import kernel, python_plugin
 from fusionsplit.errors import BadInput, Unavailable
 
 PROGRAMS = ROOT / "tests/plugin"
-FOLDERS = filter(None, os.environ.get("FUSIONSPLIT_TEST_HEADERS", "").split(os.pathsep))
-HEADERS = [native.find_headers(Path(each)) for each in FOLDERS]
 
 needs_lean = pytest.mark.skipif(
     not importlib.util.find_spec("tensorrt_lean"), reason="needs tensorrt-lean-cu13"
@@ -30,7 +25,6 @@ needs_lean = pytest.mark.skipif(
 needs_compiler = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("c++"), reason="needs Linux and c++"
 )
-NO_HEADERS = "needs TensorRT's headers: set FUSIONSPLIT_TEST_HEADERS"
 each_build = pytest.mark.parametrize(
     ("headers", "interface"),
     [

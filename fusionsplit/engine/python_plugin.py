@@ -60,7 +60,7 @@ def _define_plugin(trt: Any) -> Any:
     class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
         def __init__(self, declared: Any, kernel: Kernel | None) -> None:
             for base in Plugin.__bases__:
-                base.__init__(self)  # type: ignore[misc]
+                base.__init__(self)
             self.plugin_name = NAME
             self.plugin_version = VERSION
             self.plugin_namespace = ""
