@@ -93,7 +93,8 @@ def _define_plugin(trt: Any) -> Any:
             pass
 
         def get_fields_to_serialize(self) -> Any:
-            return trt.PluginFieldCollection([])
+            # The C++ type itself: the bindings convert a list only while Python is calling TensorRT.
+            return trt.PluginFieldCollection_(trt.PluginFieldCollection([]))
 
         def set_tactic(self, tactic: int) -> None:
             pass

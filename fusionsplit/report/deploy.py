@@ -241,7 +241,8 @@ def _onnxruntime(repair: Repair) -> list[str]:
         "def run(inputs):",
         "    tensors = dict(inputs)",
         "    for session in sessions:",
-        "        results = session.run(None, {each.name: tensors[each.name] for each in session.get_inputs()})",
+        "        feeds = {each.name: tensors[each.name] for each in session.get_inputs()}",
+        "        results = session.run(None, feeds)",
         "        tensors.update(zip((each.name for each in session.get_outputs()), results))",
         f"    return {{name: tensors[name] for name in {repair.report.outputs!a}}}",
     ]

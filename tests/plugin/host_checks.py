@@ -64,7 +64,8 @@ def python_methods():
     assert trt.IPluginV3.get_capability_interface(plugin, trt.PluginCapabilityType.BUILD).num_outputs == 1
     assert [len(each) for each in plugin.get_output_shapes([trt.DimsExprs(3)], [], None)] == [3]
     plugin.configure_plugin([trt.DynamicPluginTensorDesc()], [trt.DynamicPluginTensorDesc()])
-    assert len(plugin.get_fields_to_serialize()) == 0
+    fields = plugin.get_fields_to_serialize()
+    assert isinstance(fields, trt.PluginFieldCollection_) and len(fields) == 0
     plugin.set_tactic(0)
     with pytest.raises(Unavailable, match="No CUDA context"):
         plugin.enqueue([front_end.describe("FLOAT")], [], [16], [32], 0, 0)
