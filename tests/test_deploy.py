@@ -95,7 +95,7 @@ def test_the_shell_lines_pass_each_stage_its_profiles_settings_and_plugin(folder
     ]
     assert second[-1] == f"--maxShapes=t:8x4,{name}:8x4"
     assert server[-1] == "--backend-config=tensorrt,plugins=./lib b.so"
-    assert (folder.parent / "model_repository/model_stage1/1/model.plan").read_text() == "1"
+    assert (folder.parent / "model_repository/model_stage2/1/model.plan").read_text() == "1"
     assert (folder.parent / "model_repository/model/1").is_dir()
 
 
@@ -133,7 +133,7 @@ def test_the_onnxruntime_lines_join_the_stages_and_hide_the_extra_output(folder,
 def test_the_cpp_lines_compile(folder):
     repair(folder, "plugin", x=AWKWARD)
     (lines,) = blocks(folder, "cpp")
-    assert 'context1->setInputShape("t", context0->getTensorShape("t"));' in lines
+    assert 'context2->setInputShape("t", context1->getTensorShape("t"));' in lines
     source = f"""#include <NvInferRuntime.h>
         #include <dlfcn.h>
         nvinfer1::ICudaEngine* deserialize(char const*);
@@ -159,7 +159,7 @@ def test_the_cpp_lines_compile(folder):
 )
 def test_triton_lists_the_extra_output_and_the_ensemble_hides_it(folder, release, integers):
     repair(folder, "output", release=release)
-    assert (folder / "triton/model_stage0/config.pbtxt").read_text().splitlines()[2:] == [
+    assert (folder / "triton/model_stage1/config.pbtxt").read_text().splitlines()[2:] == [
         "max_batch_size: 0",
         'input { name: "x" data_type: TYPE_FP32 dims: [-1, 4] }',
         f'input {{ name: "k" data_type: {integers} dims: [1] }}',

@@ -169,7 +169,7 @@ def _cpp(repair: Repair) -> list[str]:
     makers: dict[str, str] = {}
     needed = {*repair.report.outputs, *(port.name for stage in repair.stages for port in stage.inputs)}
     for index, stage in enumerate(repair.stages):
-        context, engine = f"context{index}", c_string(f"{ENGINES}/{stage.engine}")
+        context, engine = f"context{index + 1}", c_string(f"{ENGINES}/{stage.engine}")
         lines += [
             "",
             f"auto* {context} = deserialize({engine})->createExecutionContext();",

@@ -30,7 +30,7 @@ def c_string(text: str) -> str:
 
 
 def model_names(stages: list[StageIO]) -> list[str]:
-    return [MODEL] if len(stages) == 1 else [f"{MODEL}_stage{index}" for index in range(len(stages))]
+    return [MODEL] if len(stages) == 1 else [f"{MODEL}_stage{index + 1}" for index in range(len(stages))]
 
 
 def inexpressible(stages: list[StageIO]) -> list[str]:
