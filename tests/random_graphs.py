@@ -179,7 +179,7 @@ class _Builder:
 
         def make():
             following = self.node("Tanh", self.node("Add", state, row))
-            return [(following, FLOAT, None), (self.node("Neg", following), FLOAT, None)]
+            return [(name, FLOAT, [None, WIDTH]) for name in (following, self.node("Neg", following))]
 
         body = self.body([(state, FLOAT, None), (row, FLOAT, None)], make)
         first = self.node("ReduceMean", b, axes=[1], keepdims=0)

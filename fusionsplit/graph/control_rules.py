@@ -78,7 +78,7 @@ def _scan(call: Call, run: _Run) -> list[Fact]:
         count = dims.pop(axis)
         slices.append(Fact(call.fact(index).elem_type, tuple(dims)))
     carried = [_without_value(call.fact(index)) for index in range(first)]
-    carried, scanned = _settle(carried, lambda now: run("body", now + slices))
+    scanned = run("body", carried + slices)[first:]  # Unlike a Loop's, the states must keep their shapes.
     axes = call.attribute("scan_output_axes", [0] * len(scanned))
     return carried + [_stacked(fact, count, axis) for fact, axis in zip(scanned, axes, strict=True)]
 

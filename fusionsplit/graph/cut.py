@@ -7,6 +7,7 @@
 - A split that cannot be made is refused. A window grows, node by node, until it can start and end.
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,9 +24,9 @@ from fusionsplit.graph.dims import Expr
 from fusionsplit.graph.extents import Axes, Extents
 from fusionsplit.graph.facts import Facts, byte_count, infer_facts
 from fusionsplit.graph.lifetimes import Lifetimes
-from fusionsplit.graph.roles import MAX_SHAPE_VALUES, Roles, find_roles, shape_inputs
+from fusionsplit.graph.roles import MAX_SHAPE_VALUES, Roles, find_roles, shape_inputs, shape_operands
 from fusionsplit.graph.shape_nodes import Formulas, ShapeWriter
-from fusionsplit.graph.walk import node_labels
+from fusionsplit.graph.walk import node_labels, subgraphs
 from fusionsplit.profiles import Profile
 
 #: What TensorRT takes as the input or output of an engine, whatever reads or writes it.
@@ -194,13 +195,23 @@ class Cutter:
             return "its type is unknown"
         if fact.elem_type not in _IO_TYPES:
             return f"TensorRT cannot pass {TensorProto.DataType.Name(fact.elem_type).lower()} between engines"
-        dims: Any = fact.dims or ()
-        if len(dims) > _MAX_RANK:
+        if len(fact.dims or ()) > _MAX_RANK:
             return f"it has more than {_MAX_RANK} dimensions"
-        # A larger tensor is no shape to TensorRT, even if a shape is computed from it later.
-        if name in self.roles.feeds_shape and all(isinstance(dim, int) for dim in dims):
-            return "a shape is computed from its values" if np.prod(dims) <= MAX_SHAPE_VALUES else None
-        return None
+        return "a shape is computed from its values" if name in self._shape_values else None
+
+    @cached_property
+    def _shape_values(self) -> set[str]:
+        """What TensorRT takes for shape tensors: they reach a shape through small, static tensors alone."""
+        lives, found = self._lives, set[str]()
+        for index in reversed(self.steps):
+            node, sources = lives.nodes[index], lives.reads[index]
+            if found.isdisjoint(lives.writes[index]) and not node.domain and not any(subgraphs(node)):
+                sources = shape_operands(node)
+            for name in self.roles.feeds_shape.intersection(sources):
+                dims: Any = self.facts[name].dims or ()
+                if all(isinstance(dim, int) for dim in dims) and math.prod(dims) <= MAX_SHAPE_VALUES:
+                    found.add(name)
+        return found
 
     def _why_not_input(self, name: str) -> str | None:
         if reason := self._why_not_output(name):
@@ -241,8 +252,9 @@ class Cutter:
                     pending += readers
         outputs = set(lives.leftovers if len(self.steps) - 1 in positions else ())
         for name in (name for index in members for name in lives.writes[index]):
+            recomputed = lives.producer[name] in lives.copyable and name in self.roles.feeds_shape
             weight = name in self.roles.constant
-            read_later = not weight and not members.issuperset(lives.readers.get(name, ()))
+            read_later = not (weight or recomputed) and not members.issuperset(lives.readers.get(name, ()))
             if name in lives.results or (read_later and not self._why_not_output(name)):
                 outputs.add(name)
         return self._piece(members, outputs, handed) if outputs else None

@@ -246,7 +246,7 @@ def _show(op: str, args: tuple[Scalar, ...]) -> str:
         return f"{op}({','.join(map(str, args))})"
     loose = () if op == "sum" else _INFIX
     words = [f"({arg})" if isinstance(arg, Expr) and arg.op in loose else str(arg) for arg in args]
-    return _INFIX[op].join(words).replace("+-", "-")
+    return _INFIX[op].join(words).replace("+-1*", "-").replace("+-", "-")
 
 
 def _terms(value: Any) -> _Terms:
@@ -298,6 +298,10 @@ def _quotient(a: Scalar, b: Scalar) -> Scalar:
 def _no_less(a: Scalar, b: Scalar) -> bool:
     if a is None or b is None:
         return False
+    if (isinstance(a, Expr) and a.op == "max" and b in a.args) or (
+        isinstance(b, Expr) and b.op == "min" and a in b.args
+    ):
+        return True
     return low(sub(a, b)) >= 0 if isinstance(b, Expr) else low(a) >= b
 
 

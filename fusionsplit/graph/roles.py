@@ -18,7 +18,7 @@ MAX_SHAPE_VALUES = 64
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 
 #: The inputs whose values TensorRT needs on the host, to work out a shape or an axis.
-SHAPE_POSITIONS: dict[str, tuple[int, ...]] = {
+_SHAPE_POSITIONS: dict[str, tuple[int, ...]] = {
     "AffineGrid": (1,),
     "BlackmanWindow": (0,),
     "CenterCropPad": (1,),
@@ -54,6 +54,9 @@ _RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
+#: TensorRT never computes a shape tensor with these.
+_DEVICE_ONLY = frozenset({"Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
+
 #: Quantisers leave these between a QuantizeLinear and its DequantizeLinear.
 _KEEPS_QUANTISED = frozenset(
     {"Concat", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Split", "Squeeze"}
@@ -79,24 +82,40 @@ def find_roles(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto] =
     flow = _Flow(functions)
     flow.add_graph(graph)
     sources = {value.name for value in runtime_inputs(graph)}.union(flow.random)
-    feeding = _reach(flow.positions, flow.origins)
-    data = _reach(sources - feeding.intersection(_small_inputs(graph)), flow.values)
+    data = _reach(sources.difference(_shape_inputs(graph, flow)), flow.values)
     varying = _reach(sources, flow.values, flow.shapes)
     conditions = [name for name in flow.conditions if name not in data]
     quantised = _reach(flow.quantised, flow.moves) | flow.dequantised
     return Roles(
         constant=frozenset(flow.tensors - varying),
         derived=frozenset(flow.tensors - data),
-        feeds_shape=frozenset(feeding | _reach(conditions, flow.origins)),
+        feeds_shape=frozenset(_reach(flow.positions + conditions, flow.origins)),
         inside_qdq=frozenset(quantised),
     )
 
 
 def shape_inputs(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto] = ()) -> list[str]:
     """The graph inputs that TensorRT takes as shape tensors: a profile gives their values."""
-    small = _small_inputs(graph)
-    feeds_shape = find_roles(graph, functions).feeds_shape if small else frozenset()
-    return [name for name in small if name in feeds_shape]
+    if not _small_inputs(graph):
+        return []
+    flow = _Flow(functions)
+    flow.add_graph(graph)
+    return _shape_inputs(graph, flow)
+
+
+def shape_operands(node: onnx.NodeProto) -> list[str]:
+    places = _SHAPE_POSITIONS.get(node.op_type, ())
+    return [node.input[place] for place in places if place < len(node.input) and node.input[place]]
+
+
+def _shape_inputs(graph: onnx.GraphProto, flow: "_Flow") -> list[str]:
+    """A speaker id is no shape, though a duration predicted from it is: on the way it mixes with data."""
+    if not (small := _small_inputs(graph)):
+        return []
+    others = [value.name for value in runtime_inputs(graph) if value.name not in small]
+    mixed = _reach(others + flow.random + flow.device_results, flow.values)
+    feeding = _reach((name for name in flow.positions if name not in mixed), flow.origins)
+    return [name for name in small if name in feeding]
 
 
 def _small_inputs(graph: onnx.GraphProto) -> list[str]:
@@ -130,6 +149,7 @@ class _Flow:
         self.positions: list[str] = []
         self.conditions: list[str] = []
         self.random: list[str] = []
+        self.device_results: list[str] = []
         self.quantised: list[str] = []
         self.dequantised: set[str] = set()
 
@@ -144,9 +164,11 @@ class _Flow:
         if op in SHAPE_READERS:
             self.shapes[inputs[0]] += outputs
             return
-        self.positions += [inputs[i] for i in SHAPE_POSITIONS.get(op, ()) if i < len(inputs) and inputs[i]]
+        self.positions += shape_operands(node)
         if op in _RANDOM:
             self.random += outputs
+        elif op in _DEVICE_ONLY:
+            self.device_results += outputs
         elif op in _KEEPS_QUANTISED:
             self.moves[inputs[0]] += outputs
         elif op.endswith("DequantizeLinear"):
