@@ -13,7 +13,7 @@ from fusionsplit.cli.options import ShapesCommand, shape_options
 from fusionsplit.profiles import Profile
 
 if TYPE_CHECKING:
-    from fusionsplit.inspection import Inspection, TensorInfo
+    from fusionsplit.placement.inspection import Inspection, TensorInfo
     from fusionsplit.report.schema import Report
 
 Names = tuple[str, ...]
@@ -86,10 +86,10 @@ def insert(model: Path, output: Path, **places: Any) -> None:
 @shape_options
 def split(model: Path, after: Names, output: Path | None, profiles: list[Profile]) -> None:
     """Cut a model into stages, each with its own profiles."""
-    from fusionsplit import placement
+    from fusionsplit.placement import folders
 
-    output = output or placement.default_folder(model)
-    _echo(_report_lines(placement.split(model, after=after, profiles=profiles, output=output), output))
+    output = output or folders.default_folder(model)
+    _echo(_report_lines(folders.split(model, after=after, profiles=profiles, output=output), output))
 
 
 @click.command(cls=ShapesCommand)
@@ -102,10 +102,10 @@ def apply(report: Path, model: Path, output: Path | None, profiles: list[Profile
 
     REPORT is a report.json or its folder. Its profiles are kept unless you give shapes.
     """
-    from fusionsplit import placement
+    from fusionsplit.placement import folders
 
-    output = output or placement.default_folder(model)
-    _echo(_report_lines(placement.apply(report, model, profiles=profiles, output=output), output))
+    output = output or folders.default_folder(model)
+    _echo(_report_lines(folders.apply(report, model, profiles=profiles, output=output), output))
 
 
 @click.command()
@@ -174,7 +174,7 @@ def _size(size: int | None) -> str:
 
 
 def _barrier_lines(barriers: list[Barrier], most: int) -> Iterable[str]:
-    from fusionsplit.graph.fingerprint import in_words
+    from fusionsplit.graph.scopes import in_words
 
     for barrier in barriers[:most]:
         yield f"  {in_words(barrier)}"

@@ -33,6 +33,13 @@ def insert_barriers(
     For a piece of a model, pass that model's `facts`, and the `labels` that the piece's nodes have there.
     """
     patched = copy_proto(proto)
+    insert_in_place(patched, barriers, infer_facts(proto) if facts is None else facts, labels)
+    return patched
+
+
+def insert_in_place(
+    proto: onnx.ModelProto, barriers: Iterable[Barrier], facts: Facts, labels: Sequence[str] | None = None
+) -> None:
     plugins: dict[Scope, list[Barrier]] = defaultdict(list)
     outputs = set()
     for barrier in sorted(set(barriers)):
@@ -40,15 +47,10 @@ def insert_barriers(
             plugins[barrier.scope].append(barrier)
         elif barrier.kind == "output":
             outputs.add(barrier.tensor)
-    if not plugins and not outputs:
-        return patched
-    if facts is None:
-        facts = infer_facts(proto)
     if plugins:
-        _insert_plugins(patched, plugins, facts, labels)
+        _insert_plugins(proto, plugins, facts, labels)
     if outputs:
-        _insert_outputs(patched.graph, outputs, facts)
-    return patched
+        _insert_outputs(proto.graph, outputs, facts)
 
 
 def strip_barriers(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -173,6 +175,8 @@ def _remove_barriers(proto: onnx.ModelProto) -> list[Barrier]:
     _delete(proto.graph.output, [value for value in proto.graph.output if value.name in extra])
     if (doc := marks.doc_without_marks(proto.graph)) != str(proto.graph.doc_string):
         proto.graph.doc_string = doc
+        if not doc:
+            proto.graph.ClearField("doc_string")
 
     graphs = [scoped.graph for scoped in scoped_graphs(proto.graph)]
     nodes = [node for graph in graphs for node in graph.node if node.domain == marks.DOMAIN]

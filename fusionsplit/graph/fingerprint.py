@@ -14,7 +14,7 @@ import onnx
 
 from fusionsplit.barrier import KINDS, Barrier
 from fusionsplit.errors import BadInput
-from fusionsplit.graph.scopes import Scope, qualified
+from fusionsplit.graph.scopes import Scope, in_words, qualified
 from fusionsplit.graph.structure import Surroundings, survey_structure
 from fusionsplit.graph.walk import reads
 
@@ -177,11 +177,3 @@ def _displaced(
     level = len(levels) - 1
     digest, count, _ = levels[level]
     return namesake.hashes[level] == digest and len(index.twins[level, digest]) != count
-
-
-def in_words(barrier: Barrier) -> str:
-    if barrier.kind == "split":
-        return f"split after {barrier.after!r}"
-    if barrier.before:
-        return f"plugin on {barrier.tensor!r} before {qualified(barrier.scope, barrier.before)!r}"
-    return f"{barrier.kind} on {qualified(barrier.scope, barrier.tensor)!r}"

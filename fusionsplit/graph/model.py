@@ -85,7 +85,7 @@ def write_models(protos: dict[str, onnx.ModelProto], source_folder: Path | None,
 
 def check_model_output(model: Model, path: Path) -> None:
     """Refuse a path at which `save` would replace an input, or the weights of some other model."""
-    sources = source_files(model)
+    path, sources = _plain(path), source_files(model)
     check_output_file(path, sources)
     if len(sources) > 1:
         data = _data_file(path)
@@ -96,6 +96,7 @@ def check_model_output(model: Model, path: Path) -> None:
 
 def save(model: Model, path: Path) -> None:
     """Write a model to a path that `check_model_output` accepted."""
+    path = _plain(path)
     with staging_beside(path) as staging:
         write_models({path.name: model.proto}, model.folder, staging)
         if (data := _data_file(staging / path.name)).exists():
@@ -103,6 +104,11 @@ def save(model: Model, path: Path) -> None:
             path.unlink(missing_ok=True)
             data.replace(_data_file(path))
         (staging / path.name).replace(path)
+
+
+def _plain(path: Path) -> Path:
+    """Without "missing/..", which would hide an existing file."""
+    return path.parent.resolve() / path.name
 
 
 def _data_file(path: Path) -> Path:

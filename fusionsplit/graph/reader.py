@@ -1,6 +1,6 @@
 """Reading an ONNX file, and saying what a file is when it is not one."""
 
-import os
+import mmap
 from pathlib import Path
 
 import onnx
@@ -29,17 +29,35 @@ _HOLDS = {
     "attribute": {6: "graph", 11: "graph"},
 }
 _VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
-_IR_VERSION_TAG = b"\x08"
+_IR_VERSION_TAG = 1 << 3
 
 
 def read_proto(path: Path) -> onnx.ModelProto:
     """Parse a model file, leaving its external data where it is."""
-    data = _read(path)
+    try:
+        if not path.is_file():
+            raise BadInput("It is not a file." if path.exists() else "The file does not exist.")
+        if not path.stat().st_size:
+            raise BadInput("The file is empty.")
+        with path.open("rb") as file:
+            head = file.read(32)
+            for starts, what in LOOKALIKES.items():
+                if head.startswith(starts):
+                    raise BadInput(f"It is {what}.")
+            check_proto_size(path.stat().st_size)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as data:
+                return _parse(data)
+    except OSError as error:
+        raise BadInput(f"{error.strerror}.") from None
+
+
+def _parse(data: memoryview) -> onnx.ModelProto:
+    proto = onnx.ModelProto()
     try:
         _measure(data)
-        proto = onnx.ModelProto.FromString(data)
+        proto.ParseFromString(data)
     except EOFError:
-        raise BadInput(TRUNCATED if data.startswith(_IR_VERSION_TAG) else NOT_ONNX) from None
+        raise BadInput(TRUNCATED if data[0] == _IR_VERSION_TAG else NOT_ONNX) from None
     except DecodeError:
         raise BadInput(NOT_ONNX) from None
     if not proto.HasField("graph"):
@@ -47,24 +65,7 @@ def read_proto(path: Path) -> onnx.ModelProto:
     return proto
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise BadInput("It is not a file." if path.exists() else "The file does not exist.")
-        with path.open("rb", buffering=0) as file:
-            head = file.read(32)
-            for starts, what in LOOKALIKES.items():
-                if head.startswith(starts):
-                    raise BadInput(f"It is {what}.")
-            if not head:
-                raise BadInput("The file is empty.")
-            check_proto_size(os.fstat(file.fileno()).st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"{error.strerror}.") from None
-
-
-def _measure(data: bytes) -> None:
+def _measure(data: memoryview) -> None:
     """Count nodes and nesting in the encoded model, since a parsed node takes up to 100 times its bytes."""
     nodes = position = 0
     open_messages = [("model", len(data), -1)]
@@ -95,7 +96,7 @@ def _measure(data: bytes) -> None:
             open_messages.append((inner, position + size, nesting))
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
+def _varint(data: memoryview, position: int) -> tuple[int, int]:
     value = shift = 0
     while shift < 70:
         if position == len(data):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from fusionsplit.barrier import Barrier
 from fusionsplit.graph.walk import constant_names, node_labels, subgraphs
 
 #: Outermost first, each as "node label/attribute". Empty for the main graph.
@@ -38,6 +39,14 @@ def scoped_graphs(main: onnx.GraphProto, labels: Sequence[str] | None = None) ->
 def qualified(scope: Scope, name: str) -> str:
     """A node's or a tensor's name with its scope, unique in the model."""
     return "/".join((*scope, name))
+
+
+def in_words(barrier: Barrier) -> str:
+    if barrier.kind == "split":
+        return f"split after {barrier.after!r}"
+    if barrier.before:
+        return f"plugin on {barrier.tensor!r} before {qualified(barrier.scope, barrier.before)!r}"
+    return f"{barrier.kind} on {qualified(barrier.scope, barrier.tensor)!r}"
 
 
 def rename_reads(node: onnx.NodeProto, names: dict[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Which tensors can take a barrier, and why the others cannot."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from fusionsplit.barrier import Kind
 from fusionsplit.graph import marks
 from fusionsplit.graph.edit import guarded_tensors
 from fusionsplit.graph.facts import Fact, Facts, infer_facts
-from fusionsplit.graph.roles import Roles, find_roles
+from fusionsplit.graph.roles import MAX_SHAPE_VALUES, Roles, find_roles
 from fusionsplit.graph.scopes import Scope, ScopedGraph, scoped_graphs
 from fusionsplit.graph.walk import constant_names, reads, runtime_inputs
 
@@ -92,13 +93,21 @@ def _survey(scoped: ScopedGraph, roles: Roles, facts: Facts) -> Iterator[tuple[t
 def _why_never(name: str, op: str, fact: Fact | None, roles: Roles) -> str:
     if op in (INITIALIZER, "Constant"):
         return "it is a stored constant"
-    if name in roles.feeds_shape:
+    if name in roles.feeds_shape and (name in roles.derived or not _too_large_for_a_shape(fact)):
         return "it feeds a shape, which TensorRT computes on the host"
     if name in roles.inside_qdq:
         return "it is inside a Q/DQ pair"
     if fact and fact.container:
         return "it is not a tensor"
     return ""
+
+
+def _too_large_for_a_shape(fact: Fact | None) -> bool:
+    """Such data stays on the GPU even if a shape comes of it later, as from a speech model's encoder."""
+    if fact is None or fact.dims is None:
+        return False
+    fixed = [dim for dim in fact.dims if isinstance(dim, int)]
+    return math.prod(fixed) > MAX_SHAPE_VALUES or (len(fixed) < len(fact.dims) > 1)
 
 
 def _why_no_plugin(elem_type: int, guarded: bool) -> str:

@@ -62,7 +62,7 @@ def _survey(scoped: ScopedGraph, roles: Roles, context: str, outer: tuple[int, .
         return short_hash(seeds[index] + ",".join(neighbours))
 
     levels = []
-    up = down = seeds
+    up = down = [node.op_type for node in nodes]
     for radius in range(1, RADII[-1] + 1):
         up = [extend(index, above, up) for index in range(len(nodes))]
         down = [extend(index, below, down) for index in range(len(nodes))]
@@ -109,7 +109,8 @@ def _wiring(
             continue
         folded = all(name in roles.constant for name in node.output)
         for slot, name in enumerate(reads(node)):
-            if name in roles.feeds_shape or (name in roles.constant and not folded):
+            is_shape = name in roles.feeds_shape and name in roles.derived
+            if is_shape or (name in roles.constant and not folded):
                 continue
             if name in inputs:
                 seeds[index] += f"<{slot}:{inputs[name]}"

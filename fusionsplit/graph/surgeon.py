@@ -1,6 +1,5 @@
 """To and from graphsurgeon's Graph. Only a caller who has one pays for importing it."""
 
-import copy
 import sys
 from typing import TYPE_CHECKING
 
@@ -21,13 +20,15 @@ def is_graph(value: object) -> bool:
 def to_proto(graph: "Graph") -> onnx.ModelProto:
     import onnx_graphsurgeon as gs
 
-    # Exporting adds to a graph's list of domains.
-    graph = copy.copy(graph)
-    graph.import_domains = list(graph.import_domains or ()) or None
+    domains = graph.import_domains
     try:
+        # Exporting adds to a graph's list of domains, so it gets a list of its own meanwhile.
+        graph.import_domains = None if domains is None else list(domains)
         return gs.export_onnx(graph)
     except Exception as error:  # graphsurgeon raises its own, onnx's and built-in errors.
         raise BadInput(f"graphsurgeon cannot export this graph: {error}") from None
+    finally:
+        graph.import_domains = domains
 
 
 def to_graph(proto: onnx.ModelProto) -> "Graph":

@@ -19,6 +19,7 @@ def validate(proto: onnx.ModelProto) -> None:
         raise BadInput("Its graph has no outputs.")
     if not proto.opset_import:
         raise BadInput("It imports no opset, so it is probably truncated.")
+    _check_text([each.domain for each in (*proto.opset_import, *proto.functions)])
     for graph in _check_names(proto.graph):
         topological_order(graph)
     for tensor in stored_tensors(proto):
@@ -66,17 +67,22 @@ def _check_names(main: onnx.GraphProto) -> list[onnx.GraphProto]:
 
 def _definitions(graph: onnx.GraphProto) -> dict[str, int]:
     defined = dict.fromkeys([*constant_names(graph), *(value.name for value in graph.input)], -1)
-    words = []
+    values = (*graph.input, *graph.output, *graph.value_info)
+    words = [graph.name, *(dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)]
     for index, node in enumerate(graph.node):
-        words += [node.name, node.op_type, node.domain]
+        words += [node.name, node.op_type, node.domain, *(attribute.name for attribute in node.attribute)]
         for name in filter(None, node.output):
             if name in defined:
                 raise BadInput(f"Tensor {name!r} is defined twice.")
             defined[name] = index
-    # Protobuf hands over bytes where a string is not UTF-8.
-    if any(isinstance(word, bytes) for word in (*words, *defined)):
-        raise BadInput("It is corrupt: a name in it is not text.")
+    _check_text([*words, *defined])
     return defined
+
+
+def _check_text(words: list[str]) -> None:
+    # Protobuf hands over bytes where a string is not UTF-8.
+    if any(isinstance(word, bytes) for word in words):
+        raise BadInput("It is corrupt: a name in it is not text.")
 
 
 def _check_data(tensor: onnx.TensorProto) -> None:

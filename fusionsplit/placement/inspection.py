@@ -1,4 +1,4 @@
-"""What `inspect` tells about a model, as plain data."""
+"""`inspect`, and what it tells as plain data."""
 
 import heapq
 from collections.abc import Sequence
@@ -9,8 +9,20 @@ import onnx
 from fusionsplit.barrier import Barrier, Kind
 from fusionsplit.graph.cut import Cutter
 from fusionsplit.graph.facts import Facts
+from fusionsplit.graph.select import Selector
 from fusionsplit.graph.sites import Site, type_name
 from fusionsplit.graph.splits import label_at
+from fusionsplit.placement.arguments import (
+    InGraphKind,
+    Patterns,
+    Profiles,
+    Source,
+    check_kind,
+    listed,
+    open_model,
+    optional_profiles,
+    unpatch,
+)
 from fusionsplit.profiles import Profile
 
 
@@ -49,7 +61,51 @@ class Inspection:
     splits: list[SplitInfo]
 
 
-def describe_tensors(sites: Sequence[Site], facts: Facts, profiles: list[Profile]) -> list[TensorInfo]:
+def inspect(
+    model: Source,
+    *,
+    node: Patterns = (),
+    tensor: Patterns = (),
+    op: Patterns = (),
+    kind: InGraphKind | None = None,
+    profiles: Profiles = (),
+    splits: int = 5,
+) -> Inspection:
+    """List a model's sites, its barriers, and its `splits` narrowest places to split.
+
+    With `node`, `tensor` or `op`, only the tensors that they name are listed, sites or not.
+    """
+    if kind is not None:
+        check_kind(kind)
+    proto, barriers = unpatch(open_model(model, to_write=False).proto)
+    resolved = optional_profiles(proto, profiles)
+    cutter = Cutter(proto, resolved)
+    selector = Selector(proto, cutter.facts)
+    named = {
+        site
+        for find, patterns in (
+            (selector.outputs_of_node, node),
+            (selector.named, tensor),
+            (selector.outputs_of_op, op),
+        )
+        for pattern in listed(patterns)
+        for site in find(pattern)
+    }
+    sites, not_sites = [], []
+    for site in selector.tensors:
+        if (kind in site.kinds) if kind else site.kinds:
+            sites += [site] if site in named or not named else []
+        elif site in named:
+            not_sites.append(site)
+    return Inspection(
+        sites=_describe(sites, cutter.facts, resolved),
+        not_sites=_describe(not_sites, cutter.facts, resolved),
+        barriers=barriers,
+        splits=_narrowest_splits(cutter, splits),
+    )
+
+
+def _describe(sites: Sequence[Site], facts: Facts, profiles: list[Profile]) -> list[TensorInfo]:
     views = {scope: facts.within(scope) for scope in {site.scope for site in sites}}
     largest = [{name: shapes.max for name, shapes in profile.items()} for profile in profiles or [{}]]
     by_profile = [[views[site.scope].nbytes(site.tensor, shapes) for site in sites] for shapes in largest]
@@ -80,7 +136,7 @@ def _shape(declared: onnx.TypeProto.Tensor) -> tuple[int | str | None, ...] | No
     )
 
 
-def narrowest_splits(cutter: Cutter, count: int) -> list[SplitInfo]:
+def _narrowest_splits(cutter: Cutter, count: int) -> list[SplitInfo]:
     """By the bytes that cross; among equals, those nearest the middle, which leave the smallest stages."""
     steps = len(cutter.steps)
     possible = filter(cutter.can_split, range(steps) if count else ())
