@@ -26,6 +26,10 @@ class Row:
 
 
 _SEARCH = "`fusionsplit auto` searches for a barrier that stops the fusion."
+_SEARCH_OR_REPORT = (
+    f"{_SEARCH} If there is none, try another TensorRT release, and let `fusionsplit reduce` "
+    "make a small model for a bug report."
+)
 
 HEALTHY_ADVICE = (
     "If your program still fails, look at the calling code: give each profile its own execution context and "
@@ -124,7 +128,7 @@ TABLE = (
         Diagnosis(
             "No kernel for a Myelin region",
             "Myelin fused many layers into one region and then could not compile it.",
-            _SEARCH,
+            _SEARCH_OR_REPORT,
             "likely",
         ),
         (f"{NO_IMPLEMENTATION} {{ForeignNode[", f"{NO_IMPLEMENTATION}*ForeignNode"),
@@ -134,7 +138,7 @@ TABLE = (
             "No kernel for fused layers",
             "TensorRT fused layers, such as a convolution and the pointwise layers after it, and has no "
             "kernel for the combination.",
-            _SEARCH,
+            _SEARCH_OR_REPORT,
             "confirmed",
         ),
         tuple(f"{NO_IMPLEMENTATION}*{fused}" for fused in ("PWN(", " + ", " || ")),
@@ -165,7 +169,7 @@ TABLE = (
         Diagnosis(
             "Myelin assertion",
             "An internal check of Myelin, TensorRT's fusion compiler, failed on a combination of layers.",
-            _SEARCH,
+            _SEARCH_OR_REPORT,
             "likely",
         ),
         (
@@ -335,7 +339,7 @@ TABLE = (
         Diagnosis(
             "Myelin error",
             "Myelin, TensorRT's fusion compiler, reported an error on a fused region.",
-            _SEARCH,
+            _SEARCH_OR_REPORT,
             "likely",
         ),
         ("Error Code 1: Myelin", "Myelin Error"),

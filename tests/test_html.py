@@ -51,6 +51,8 @@ def browse(tmp_path):
         pytest.skip("needs chromium on PATH")
 
     def browse(report, proto):
+        for stage in report.stages:
+            onnx.save(proto, tmp_path / stage.model)
         write_html(report, proto, tmp_path)
         (tmp_path / "observer.html").write_text(OBSERVER, encoding="utf-8")
         command = [

@@ -54,7 +54,7 @@ def _tag(name: str, *content: object, **attributes: str) -> Markup:
 
 
 def write_html(report: Report, proto: onnx.ModelProto, folder: Path) -> None:
-    """`proto` is the original model."""
+    """`proto` is the original model; `folder` already holds the stages."""
     pictures = Pictures(proto) if report.barriers or report.culprits else None
     sections = {
         "Failure": _failure(report),
@@ -65,7 +65,7 @@ def write_html(report: Report, proto: onnx.ModelProto, folder: Path) -> None:
         "Notes": _notes(report),
         "Cost": _cost(report),
         "Probes": _probes(report.probes),
-        "Deploy": _deploy(report),
+        "Deploy": _deploy(report, folder),
         "Set-up": _set_up(report),
     }
     sections = {title: parts for title, parts in sections.items() if parts}
@@ -294,14 +294,17 @@ def _probes(probes: list[ProbeRecord]) -> list[Markup]:
     return [table] if probes else []
 
 
-def _deploy(report: Report) -> list[Markup]:
+def _deploy(report: Report, folder: Path) -> list[Markup]:
     if not report.stages:
         return []
     markdown = (
         MarkdownIt("commonmark", {"html": False}).enable("table").disable(["image", "link", "autolink"])
     )
-    page = re.sub(r"\A<h1>.*?</h1>", "", markdown.render(deploy_markdown(report)), flags=re.DOTALL)
-    return [Markup(re.sub(r"(</?h)([23])>", lambda tag: f"{tag[1]}{int(tag[2]) + 1}>", page))]
+    page = markdown.render(deploy_markdown(report, folder)).split("</h1>", 1)[-1]
+    overview, *recipes = page.split("<h2>")
+    # A reader needs one serving stack, so each starts folded.
+    folded = [f"<details><summary>{recipe.replace('</h2>', '</summary>')}</details>" for recipe in recipes]
+    return [Markup(part) for part in (overview, *folded)]
 
 
 def _set_up(report: Report) -> list[Markup]:
