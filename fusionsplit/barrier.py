@@ -23,3 +23,4 @@ class Barrier:
 
 
 Placement = frozenset[Barrier]
+NONE: Placement = frozenset()

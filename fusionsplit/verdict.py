@@ -32,9 +32,13 @@ class Verdict:
     signature: str = ""
     profile: int | None = None
     shapes: dict[str, list[int]] | None = None
+    #: What makes the failing inputs again: the fields of a `probe.samples.Sample`.
+    sample: dict[str, Any] | None = None
     #: The first output that differs, and by how much.
     tensor: str | None = None
     error: float | None = None
+    #: Whether it failed only once the device memory was managed by the caller.
+    user_memory: bool = False
     runs: list[Run] = field(default_factory=list)
     seconds: float = 0.0
 

@@ -1,0 +1,77 @@
+"""Finding the smallest window that shows a failure."""
+
+from collections.abc import Iterator
+
+from fusionsplit.barrier import Placement
+from fusionsplit.search.parallel import least, matching
+from fusionsplit.search.problem import Problem, same_failure
+from fusionsplit.verdict import Verdict
+
+#: Per node, builds are cheapest at about this size.
+LARGEST_SCAN = 128
+SMALLEST_SCAN = 32
+#: Below this, halving no longer beats bisecting the two ends.
+SMALL = 12
+#: Bisecting the ends of a wider window costs as much as bisecting its barriers.
+WIDE = 256
+#: How far around a suspect a fault is looked for first.
+AROUND_SUSPECT = 8
+
+
+def scan_windows(whole: range) -> list[range]:
+    """Overlapping windows that cover the model; none when it is small enough to be one itself."""
+    size = min(LARGEST_SCAN, max(SMALLEST_SCAN, len(whole) // 6))
+    if len(whole) <= 2 * size:
+        return []
+    overlap = max(8, size // 8)
+    return [whole[start : start + size] for start in range(0, len(whole) - overlap, size - overlap)]
+
+
+def narrow(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:
+    """A small window inside `window` that fails in the same way; `window` itself when no part of it does."""
+    if not problem.has_windows:
+        return window
+
+    def fails(part: range) -> bool:
+        return same_failure(problem.probe(part, placement), failure)
+
+    while len(window) > SMALL:
+        problem.announce("locate", len(window))
+        part = next(matching(fails, _parts(problem, window, failure), lookahead(problem)), None)
+        if part is None:
+            break
+        window, failure = part, problem.probe(part, placement)
+    return window if len(window) > WIDE else trim(problem, window, placement, failure)
+
+
+def trim(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:
+    """Bisect each end of a failing window."""
+
+    def fails(part: range) -> bool:
+        return same_failure(problem.probe(part, placement), failure)
+
+    problem.announce("locate", len(window))
+    head = window[: least(lambda size: fails(window[:size]), 0, len(window), lookahead(problem))]
+    return head[-least(lambda size: fails(head[-size:]), 0, len(head), lookahead(problem)) :]
+
+
+def lookahead(problem: Problem) -> int:
+    """Guessing ahead pays only with workers to spare, and one is busy with the baseline or the scan."""
+    return max(1, problem.jobs - 1)
+
+
+def widen(part: range, margin: int, limit: range) -> range:
+    return range(max(limit.start, part.start - margin), min(limit.stop, part.stop + margin))
+
+
+def _parts(problem: Problem, window: range, failure: Verdict) -> Iterator[range]:
+    half = (len(window) + 1) // 2
+    suspects = [position for position in problem.suspects(failure) if position in window]
+    if suspects:
+        around = widen(range(min(suspects), max(suspects) + 1), AROUND_SUSPECT, window)
+        if len(around) < half:
+            yield around
+    if window == problem.whole:
+        yield from scan_windows(window)
+    # A fault of up to a quarter of the window lies wholly in one of these.
+    yield from (window[:half], window[-half:], window[half // 2 : half // 2 + half])

@@ -1,0 +1,63 @@
+"""Asking a slow predicate several questions at once, with answers that do not depend on timing."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+def in_background(work: Callable[..., Answer], *arguments: object) -> Future[Answer]:
+    """Unlike an executor's, this thread is never waited for: an answer that nobody needs costs no time."""
+    future: Future[Answer] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def ordered(ask: Callable[[Item], Answer], items: Iterable[Item], jobs: int) -> Iterator[tuple[Item, Answer]]:
+    """Each item with its answer, in order, with at most `jobs` asked ahead."""
+    waiting = iter(items)
+    if jobs <= 1:
+        yield from ((item, ask(item)) for item in waiting)
+        return
+    asked: deque[tuple[Item, Future[Answer]]] = deque()
+    while True:
+        asked.extend(
+            (item, in_background(ask, item)) for item in itertools.islice(waiting, jobs - len(asked))
+        )
+        if not asked:
+            return
+        item, future = asked.popleft()
+        yield item, future.result()
+
+
+def matching(holds: Callable[[Item], bool], items: Iterable[Item], jobs: int) -> Iterator[Item]:
+    return (item for item, answer in ordered(holds, items, jobs) if answer)
+
+
+def least(holds: Callable[[int], bool], low: int, high: int, jobs: int = 1) -> int:
+    """A number in (low, high] that holds while the one before it does not.
+
+    The caller knows that `high` holds and `low` does not. That stays true throughout, so the answer is one
+    that was seen to hold even if the predicate is not monotone.
+    """
+    while high - low > 1:
+        parts = min(jobs + 1, high - low)
+        points = [low + (high - low) * part // parts for part in range(1, parts)]
+        for point, answer in ordered(holds, points, jobs):
+            if answer:
+                high = point
+                break
+            low = point
+    return high

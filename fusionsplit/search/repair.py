@@ -1,0 +1,147 @@
+"""The search: locate each fault, cure it, confirm the whole, and drop what is not needed."""
+
+from fusionsplit.barrier import NONE, Barrier, Placement
+from fusionsplit.search.cure import cures
+from fusionsplit.search.locate import narrow, scan_windows, widen
+from fusionsplit.search.parallel import in_background, matching, ordered
+from fusionsplit.search.problem import Problem
+from fusionsplit.verdict import Verdict
+
+#: A window's edges act as barriers, so cures are tried with this many neighbours on each side.
+PADDING = 4
+#: How many cures of one fault may fail in the larger window before the fault is given up.
+ATTEMPTS = 8
+MOST_FAULTS = 256
+#: Up to this size, even trying every barrier on the whole model is cheap.
+SMALL_MODEL = 64
+
+
+class Search:
+    """Its attributes hold the best result so far, should the oracle raise because a budget ran out."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        #: Only ever a placement that `Problem.confirm` passed.
+        self.confirmed: Placement | None = None
+        self.minimal = False
+        #: The smallest window of the fault that nothing cured.
+        self.uncured: range | None = None
+
+    def survey(self) -> Placement:
+        """Cure every fault that a window shows. This needs no baseline, and may run beside it."""
+        problem, placed = self._problem, NONE
+        windows = scan_windows(problem.whole) if problem.has_windows else []
+        if not windows:
+            return placed
+        problem.announce("scan", len(windows))
+        scanned = ordered(lambda window: problem.probe(window, NONE), windows, problem.jobs)
+        for index, (window, verdict) in enumerate(scanned):
+            problem.announce("scan", len(windows) - index - 1)
+            if verdict.failed:
+                placed = self._mend(window, placed) or placed
+        return placed
+
+    def finish(self, surveyed: Placement) -> None:
+        """Given that the baseline fails, find a confirmed placement, starting from the survey's."""
+        whole = self._problem.whole
+        self.uncured = None
+        self.confirmed = self._mend(whole, surveyed)
+        if self.confirmed is None and surveyed and len(self.uncured or whole) > 1:
+            # One of the survey's barriers may itself be what fails.
+            self.confirmed = self._mend(whole, NONE)
+        if self.confirmed is not None:
+            self.uncured = None
+            self._drop_spare(self.confirmed)
+
+    def _verify(self, window: range, placement: Placement) -> Verdict:
+        problem = self._problem
+        if window != problem.whole:
+            return problem.probe(window, placement)
+        if problem.has_windows and 1 < len(placement) < problem.jobs:
+            for barrier in placement:  # idle workers start on what `_drop_spare` will ask
+                in_background(problem.probe, window, placement - {barrier})
+        return problem.confirm(placement)
+
+    def _mend(self, window: range, placed: Placement) -> Placement | None:
+        """Add barriers, fault by fault, until the window passes."""
+        for _ in range(MOST_FAULTS):
+            verdict = self._verify(window, placed)
+            if not verdict.failed:
+                return placed if verdict.passed else None
+            fault = narrow(self._problem, window, placed, verdict)
+            cure = self._cure(window, fault, placed)
+            if cure is None:
+                self.uncured = fault
+                return None
+            placed |= cure
+        return None
+
+    def _cure(self, window: range, fault: range, placed: Placement) -> Placement | None:
+        """Barriers after which `window` passes, or fails somewhere else."""
+        problem = self._problem
+        context = widen(fault, PADDING, window)
+        if not problem.probe(context, placed).failed:
+            context = window
+        tried: set[Placement] = set()
+        while len(tried) < ATTEMPTS:
+            cure = self._next_cure(fault, context, placed, tried, thorough=False)
+            if cure is None:
+                break
+            left = self._left(window, placed | cure)
+            if left is None or left.stop <= fault.start or left.start >= fault.stop:
+                return cure
+            # The cure does not hold among these neighbours, so the next is tried with them.
+            context = widen(
+                range(min(left.start, context.start), max(left.stop, context.stop)), PADDING, window
+            )
+
+        # A second fault may share the padded window, so that no one cure passes there.
+        cure = self._next_cure(fault, fault, placed, tried, thorough=False) if fault != window else None
+        if cure is not None:
+            left = self._left(window, placed | cure)
+            if left is None or left.start > fault.start or left.stop < fault.stop:
+                return cure
+
+        # No barrier reaches inside a single node, so that is not worth builds of a large model.
+        if window == problem.whole and (len(fault) > 1 or len(window) <= SMALL_MODEL):
+            thorough = len(window) <= SMALL_MODEL or 2 * len(fault) > len(window)
+            while len(tried) < 2 * ATTEMPTS and (
+                cure := self._next_cure(fault, window, placed, tried, thorough)
+            ):
+                if self._verify(window, placed | cure).passed:
+                    return cure
+        return None
+
+    def _next_cure(
+        self, fault: range, context: range, placed: Placement, tried: set[Placement], thorough: bool
+    ) -> Placement | None:
+        for cure in cures(self._problem, fault, context, placed, thorough):
+            if cure not in tried:
+                tried.add(cure)
+                return cure
+        return None
+
+    def _left(self, window: range, placement: Placement) -> range | None:
+        """The part of the window that still fails; None when it passes."""
+        verdict = self._verify(window, placement)
+        if verdict.passed:
+            return None
+        return narrow(self._problem, window, placement, verdict) if verdict.failed else window
+
+    def _drop_spare(self, placement: Placement) -> None:
+        problem = self._problem
+
+        def without(barrier: Barrier) -> Verdict:
+            return problem.probe(problem.whole, placement - {barrier})
+
+        # The baseline has shown that a last barrier is needed.
+        while len(placement) > 1:
+            problem.announce("minimise", len(placement))
+            dearest_first = sorted(placement, key=lambda each: (problem.cost(each), each), reverse=True)
+            spares = matching(lambda barrier: without(barrier).passed, dearest_first, problem.jobs)
+            spare = next((each for each in spares if problem.confirm(placement - {each}).passed), None)
+            if spare is None:
+                self.minimal = all(without(barrier).status != "skip" for barrier in placement)
+                return
+            self.confirmed = placement = placement - {spare}
+        self.minimal = True
