@@ -338,9 +338,10 @@ class Cutter:
         shapes = [name for name in self.facts.shape_inputs if name in inputs]
         shapes = shapes and [name for name in shape_inputs(proto.graph, proto.functions) if name in shapes]
         labels = [node.name or node.output[0] for node in writer.nodes] + [self.labels[i] for i in indices]
-        return Piece(proto, self._profiles(inputs, shapes), shapes, inputs, outputs, indices, labels)
+        return Piece(proto, self.profiles_for(inputs, shapes), shapes, inputs, outputs, indices, labels)
 
-    def _profiles(self, inputs: list[str], shapes: list[str]) -> list[Profile]:
+    def profiles_for(self, inputs: list[str], shapes: list[str]) -> list[Profile]:
+        """The profiles of a piece with these inputs, of which `shapes` are shape tensors."""
         derived: list[Profile] = [{} for _ in self.profiles]
         for name in inputs:
             as_given = name in self.facts.inputs and (name in shapes or name not in self.facts.shape_inputs)

@@ -35,10 +35,34 @@ class ProbeRecord:
     signature: str
     seconds: float
     log: str | None = None
+    number: int = 0
+    #: One for each stage; none for runs of an engine that was already built.
+    builds: int = 1
 
 
 @dataclass(frozen=True)
-class Report:
+class _Versioned:
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, allow_nan=False) + "\n"
+
+
+@dataclass(frozen=True)
+class Check(_Versioned):
+    """What `check` and `build` found."""
+
+    status: Literal["healthy", "failing"]
+    verified: Literal["run", "build", "command"] | None
+    profiles: list[Profile]
+    shapes_guessed: bool
+    environment: dict[str, Any]
+    verdict: Verdict
+    passing_runs: int
+    diagnosis: dict[str, str] | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Report(_Versioned):
     status: Literal["healthy", "fixed", "not-fixed", "unverified"]
     model: str
     model_sha256: str
@@ -50,6 +74,8 @@ class Report:
     #: The original model's, in order.
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    #: The numpy type of each output that an engine may give in another type.
+    output_types: dict[str, str] = field(default_factory=dict)
     #: The records that `graph.fingerprint.describe` writes.
     barriers: list[dict[str, Any]] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
@@ -80,8 +106,20 @@ class Report:
     seconds: float = 0.0
     probes: list[ProbeRecord] = field(default_factory=list)
 
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, allow_nan=False) + "\n"
+
+@dataclass(frozen=True)
+class Reduction:
+    """What `reduce` wrote."""
+
+    folder: Path
+    #: The labels, in the original model, of the nodes that are left.
+    nodes: list[str]
+    original_nodes: int
+    verdict: Verdict
+    random_weights: bool
+    environment: dict[str, Any]
+    builds: int
+    notes: list[str]
 
 
 def read_report(path: Path) -> Report:
@@ -104,11 +142,15 @@ def _from_json(data: dict[str, Any]) -> Report:
     settings = values.get("settings", {})
     values["settings"] = Settings(**{**settings, "static_plugins": tuple(settings.get("static_plugins", ()))})
     values["profiles"] = _profiles(data["profiles"])
-    values["stages"] = [Stage(**{**each, "profiles": _profiles(each["profiles"])}) for each in data["stages"]]
+    values["stages"] = [stage_from_json(each) for each in data["stages"]]
     values["probes"] = [ProbeRecord(**each) for each in values.get("probes", [])]
     for name in {"baseline", "confirmation"} & values.keys():
         values[name] = Verdict.from_json(values[name])
     return Report(**values)
+
+
+def stage_from_json(data: dict[str, Any]) -> Stage:
+    return Stage(**{**data, "profiles": _profiles(data["profiles"])})
 
 
 def _profiles(data: list[dict[str, list[list[int]]]]) -> list[Profile]:

@@ -1,0 +1,1 @@
+"""The jobs that need TensorRT: auto, check, reduce and build."""

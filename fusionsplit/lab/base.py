@@ -1,0 +1,157 @@
+"""What both oracles share: the barriers on offer, remembered confirmations, and watching for luck."""
+
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fusionsplit.barrier import NONE, Barrier, Kind, Placement
+from fusionsplit.errors import Unavailable
+from fusionsplit.lab.bench import Bench
+from fusionsplit.lab.journal import key_of
+from fusionsplit.lab.memo import Memo
+from fusionsplit.lab.menu import Menu
+from fusionsplit.lab.subject import Subject
+from fusionsplit.report.schema import Stage, stage_from_json
+from fusionsplit.search.flaky import Flakiness
+from fusionsplit.search.parallel import in_background
+from fusionsplit.verdict import Verdict
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A confirmation, and the files that it was made on."""
+
+    verdict: Verdict
+    folder: Path
+    stages: list[Stage] = field(default_factory=list)
+    passes: int = 0
+    #: The file name of the native library that was used, or "python".
+    plugin: str | None = None
+
+
+class Lab(ABC):
+    """A `search.problem.Problem`."""
+
+    has_windows: bool
+
+    def __init__(self, bench: Bench, subject: Subject, kinds: Sequence[Kind], flakiness: Flakiness) -> None:
+        self.bench, self.subject, self.flakiness = bench, subject, flakiness
+        self.menu = Menu(subject.cutter, bench.plugin_types)
+        self.whole, self.jobs = self.menu.whole, bench.pool.jobs
+        self._wanted_kinds = kinds
+        self._memo = Memo()
+        #: Placements that a probe of the whole model passed, to notice when a confirmation disagrees.
+        self._passed: set[Placement] = set()
+        # Only the confirmations of the job's own subject are found again by a later command.
+        self._name = "" if subject is bench.subject else uuid.uuid4().hex
+
+    def kinds(self) -> Sequence[Kind]:
+        return [
+            kind
+            for kind in self._wanted_kinds
+            if kind != "plugin" or self._memo.get("plugin", self._plugin_works)
+        ]
+
+    def barriers(self, window: range, kind: Kind) -> list[Barrier]:
+        return self._memo.get((window, kind), lambda: self.menu.barriers(window, kind))
+
+    def cost(self, barrier: Barrier) -> tuple[int, ...]:
+        return self.menu.cost(barrier)
+
+    def suspects(self, failure: Verdict) -> list[int]:
+        return self.menu.suspects(failure)
+
+    def announce(self, phase: str, candidates: int) -> None:
+        self.bench.ledger.announce(phase, candidates)
+
+    def probe(self, window: range, placement: Placement) -> Verdict:
+        if window != self.whole:
+            return self._probe(window, placement)
+        if ("proof", placement) in self._memo:
+            return self.confirm(placement)
+        verdict = self._probe(window, placement)
+        if verdict.passed:
+            self._passed.add(placement)
+        return verdict
+
+    def confirm(self, placement: Placement) -> Verdict:
+        return self.proof(placement).verdict
+
+    def proof(self, placement: Placement) -> Proof:
+        return self._memo.get(("proof", placement), lambda: self._recall_or_prove(placement))
+
+    def beside_baseline(self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """Start `work` on the workers that the baseline leaves idle, if any. The answer waits for it."""
+        if self.jobs == 1 or self.bench.ledger.limited or self._proof_key(NONE) in self.bench.journal.entries:
+            return work
+
+        def after_the_baseline_has_its_worker() -> Result:
+            self.bench.pool.leased.wait()
+            return work()
+
+        return in_background(after_the_baseline_has_its_worker).result
+
+    @abstractmethod
+    def _plugin_works(self) -> bool: ...
+
+    @abstractmethod
+    def _probe(self, window: range, placement: Placement) -> Verdict: ...
+
+    @abstractmethod
+    def _prove(self, placement: Placement, draft: Path) -> Proof:
+        """Write the placement's files into `draft`, and put those through every step."""
+
+    def _learnt(self) -> dict[str, Any]:
+        """What confirmations have taught about how to probe; a resumed search starts from it."""
+        return {"failures": self.flakiness.failures, "runs": self.flakiness.runs}
+
+    def _relearn(self, learnt: dict[str, Any], verdict: Verdict, placement: Placement) -> None:
+        self.flakiness.record(learnt["failures"], learnt["runs"])
+
+    def _proof_key(self, placement: Placement) -> str:
+        return f"proof-{key_of(self._name, sorted(placement))}"
+
+    def _recall_or_prove(self, placement: Placement) -> Proof:
+        journal, key = self.bench.journal, self._proof_key(placement)
+        entry = journal.entries.get(key)
+        if entry is not None and (journal.folder / key).is_dir():
+            stages = [stage_from_json(stage) for stage in entry["stages"]]
+            proof = Proof(
+                Verdict.from_json(entry["verdict"]),
+                journal.folder / key,
+                stages,
+                entry["passes"],
+                entry["plugin"],
+            )
+            self._relearn(entry["learnt"], proof.verdict, placement)
+        else:
+            proof = self._prove_and_keep(placement, key)
+        if proof.verdict.failed and placement in self._passed:
+            self.bench.note(
+                f"Verdicts disagree: {self.menu.in_words(self.whole, placement)} passed a probe and "
+                "then failed its confirmation."
+            )
+        return proof
+
+    def _prove_and_keep(self, placement: Placement, key: str) -> Proof:
+        if placement:
+            self.announce("confirm", 1)
+        with tempfile.TemporaryDirectory(dir=self.bench.scratch) as parent:
+            (draft := Path(parent, "draft")).mkdir()
+            proof = self._prove(placement, draft)
+            if proof.verdict.status == "skip":
+                if not placement:
+                    raise Unavailable(f"The model could not be tried:\n{proof.verdict.message}")
+                return proof
+            if placement and not proof.verdict.passed:
+                (draft := Path(parent, "empty")).mkdir()
+            folder = self.bench.journal.keep(draft, key)
+        entry = {**asdict(proof), "folder": None, "learnt": self._learnt()}
+        self.bench.journal.put(key, entry)
+        return replace(proof, folder=folder)

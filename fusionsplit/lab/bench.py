@@ -1,0 +1,165 @@
+"""All that one job holds open: its scratch folder, workers, journal and budget."""
+
+import os
+import platform
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fusionsplit import __version__
+from fusionsplit.graph.cut import Cutter
+from fusionsplit.graph.model import Model, source_files
+from fusionsplit.lab.journal import Journal, key_of, resume_folder
+from fusionsplit.lab.ledger import Ledger, OutOfBudget
+from fusionsplit.lab.options import Options, Profiles
+from fusionsplit.lab.subject import Subject, guess, read_request
+from fusionsplit.probe.limits import HangLimits
+from fusionsplit.probe.pool import Pool
+from fusionsplit.probe.prober import Prober
+from fusionsplit.probe.scratch import scratch_folder
+from fusionsplit.progress import Progress
+from fusionsplit.settings import Settings
+from fusionsplit.shapes.syntax import format_flags
+from fusionsplit.trace import Tracer, require_onnxruntime
+
+#: More builders than this on one GPU, or on a CPU, only slow each other down.
+MOST_JOBS_PER_GPU, MOST_JOBS_WITHOUT_GPU = 6, 8
+#: What one probe takes of a GPU or of the host: so much, and so many times the weights.
+PROBE_BYTES, PROBE_COPIES = 2 << 30, 4
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_builds: int | None = None
+    time_limit: float | None = None
+
+
+@dataclass(frozen=True)
+class Bench:
+    subject: Subject
+    shapes_guessed: bool
+    build_only: bool
+    environment: dict[str, Any]
+    #: The ONNX types that this release's plugins carry; None when TensorRT is out of our sight.
+    plugin_types: list[str] | None
+    scratch: Path
+    pool: Pool
+    prober: Prober
+    limits: HangLimits
+    tracer: Tracer
+    journal: Journal
+    ledger: Ledger
+    progress: Progress
+    started: float
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        """Tell the user now, and again in the report."""
+        if text not in self.notes:
+            self.notes.append(text)
+            self.progress.say(text)
+
+
+@contextmanager
+def open_bench(
+    model: Model,
+    profiles: Profiles,
+    options: Options,
+    *,
+    output: Path | None = None,
+    resumable: bool = False,
+    budget: Budget = Budget(),
+    command: object = None,
+) -> Iterator[Bench]:
+    """With `command`, which only tells one journal from another here, TensorRT is left alone."""
+    started = time.monotonic()
+    resolved, given = read_request(model, profiles, options)
+    settings, progress = options.get("settings", Settings()), options.get("progress", Progress())
+    build_only, python = options.get("build_only", False), options.get("python")
+    folder = resume_folder(output) if output and resumable else None
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder(output))
+        pool = Pool(
+            scratch,
+            settings,
+            build_only=build_only,
+            python=os.fspath(python) if python else None,
+            devices=options.get("devices", ()),
+            verbose=options.get("verbose", False),
+        )
+        stack.callback(pool.close)
+        tracer = Tracer(scratch)
+        stack.callback(tracer.close)
+        if command is None:
+            pool.start()
+        # While TensorRT starts.
+        cutter = Cutter(model.proto, resolved or guess(model, tracer))
+        environment: dict[str, Any] = (
+            dict(pool.environment()) if command is None else {"tensorrt": None, "gpu": None}
+        )
+        if command is None and not build_only:
+            require_onnxruntime("to compare the results, or pass --build-only")
+        plugin_types, gpu_memory = environment.pop("plugin_types", None), environment.pop("gpu_memory", None)
+        environment.update(system=f"{platform.system()} {platform.machine()}", fusionsplit=__version__)
+        # The user's program may drive a board that takes one job at a time.
+        pool.jobs = options.get("jobs") or (
+            _default_jobs(model, gpu_memory, options) if command is None else 1
+        )
+
+        subject = Subject(model, cutter, settings, given)
+        search = (
+            key_of(subject.fingerprint(), environment, build_only, command, options.get("timeout"))
+            if folder
+            else ""
+        )
+        journal = Journal(folder or scratch / "journal", search)
+        limits = HangLimits(options.get("timeout"))
+        bench = Bench(
+            subject=subject,
+            shapes_guessed=not resolved,
+            build_only=build_only,
+            environment=environment,
+            plugin_types=plugin_types,
+            scratch=scratch,
+            pool=pool,
+            prober=Prober(pool, limits),
+            limits=limits,
+            tracer=tracer,
+            journal=journal,
+            ledger=Ledger(journal, scratch, progress, budget.max_builds),
+            progress=progress,
+            started=started,
+        )
+        if bench.shapes_guessed:
+            bench.note(
+                "No shapes were given, so these were guessed. Faults depend on the shapes: edit them to "
+                f"match your own.\n{format_flags(cutter.profiles)}"
+            )
+        if journal.entries:
+            progress.say(f"Resuming from {len(bench.ledger.records)} probes in {journal.folder}.")
+        if budget.time_limit:
+            left = budget.time_limit - (time.monotonic() - started)
+            timer = threading.Timer(left, pool.cancel, [OutOfBudget("--time-limit was reached")])
+            timer.daemon = True
+            timer.start()
+            stack.callback(timer.cancel)
+        try:
+            yield bench
+        finally:
+            journal.close()
+
+
+def _default_jobs(model: Model, gpu_memory: int | None, options: Options) -> int:
+    weights = sum(path.stat().st_size for path in source_files(model)) or model.proto.ByteSize()
+    each = PROBE_BYTES + PROBE_COPIES * weights
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [cores, MOST_JOBS_WITHOUT_GPU]
+    if gpu_memory:
+        limits[1] = max(1, len(options.get("devices", ()))) * min(MOST_JOBS_PER_GPU, gpu_memory // each)
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // each)
+    return max(1, min(limits))

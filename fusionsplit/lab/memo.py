@@ -1,0 +1,29 @@
+"""Never paying twice, even when two threads ask at once."""
+
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Memo:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._futures: dict[Hashable, Future[Any]] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._futures
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        with self._lock:
+            mine = key not in self._futures
+            future = self._futures.setdefault(key, Future())
+        if mine:
+            try:
+                future.set_result(compute())
+            except BaseException as error:
+                del self._futures[key]
+                future.set_exception(error)
+        return future.result()
