@@ -1,8 +1,11 @@
+import json
+
 import pytest
-from helpers import CASES, ROOT, cli
+from helpers import CASES, ROOT, case_path, case_profiles, cli
 
 from fusionsplit.diagnose import HEALTHY_ADVICE, OVERFLOW, diagnose, explain, named_nodes, signature
 from fusionsplit.known_failures import TABLE, UNTELLING
+from fusionsplit.shapes.syntax import format_flags
 
 NO_KERNEL = "[E] Error[10]: Could not find any implementation for node"
 SKIPPED = "[W] [TRT] Skipping tactic 3 due to insufficient memory on requested size of 8589934592 detected"
@@ -146,3 +149,14 @@ def test_explain_reads_stdin_and_admits_what_it_does_not_know():
     assert (result.returncode, result.stderr) == (1, "")
     assert "No known error" in result.stdout
     assert cli("explain", "missing.log").returncode == 2
+
+
+@pytest.mark.rtx
+def test_a_real_failure_has_one_signature_in_a_small_model_and_a_deep_one():
+    def signature_of(name):
+        flags = format_flags(case_profiles(name)).split()
+        result = cli("check", case_path(name), *flags, "--build-only", "--json")
+        return signature(json.loads(result.stdout)["verdict"]["message"])
+
+    small, deep, other = map(signature_of, ["matmul_concat_matmul", "deep_one_fault", "tile_gram_reduce"])
+    assert small == deep != other

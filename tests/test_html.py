@@ -10,14 +10,15 @@ from dataclasses import replace
 
 import onnx
 import pytest
-from helpers import case_path, case_profiles
+from helpers import case_path, case_profiles, cli
 
 from fusionsplit.barrier import Barrier
 from fusionsplit.graph.scopes import scoped_graphs
 from fusionsplit.profiles import ShapeRange
 from fusionsplit.report.html import write_html
 from fusionsplit.report.html_graph import Pictures
-from fusionsplit.report.schema import ProbeRecord, Report, Stage
+from fusionsplit.report.schema import ProbeRecord, Report, Stage, read_report
+from fusionsplit.shapes.syntax import format_flags
 from fusionsplit.verdict import Run, Verdict
 
 HOSTILE = "<script>alert(1)</script>[red]`\"'&![a](b)"
@@ -161,3 +162,14 @@ def test_every_place_in_a_model_can_be_drawn(name):
         assert ('"cut"' if barrier.kind == "split" else '"box barrier"') in pictures.of_barrier(barrier), (
             barrier
         )
+
+
+@pytest.mark.rtx
+def test_the_report_of_a_real_repair(browse, tmp_path):
+    name, folder = "matmul_concat_matmul", tmp_path / "patched"
+    flags = format_flags(case_profiles(name)).split()
+    assert cli("auto", case_path(name), *flags, "--build-only", "-o", folder).returncode == 0
+    seen = browse(read_report(folder), onnx.load(case_path(name)))
+    assert "FC inner dimension mismatch" in seen["text"]["failure"]
+    assert seen["links"] and all((folder / link).is_file() for link in seen["links"])
+    assert (folder / "report.html").is_file()

@@ -6,8 +6,9 @@ import subprocess
 import sys
 
 import click
+import onnx
 import pytest
-from helpers import ROOT
+from helpers import ROOT, cli
 
 from fusionsplit.cli.options import ShapesCommand, run_shape_option, settings_options, shape_options
 from fusionsplit.errors import BadInput
@@ -226,8 +227,19 @@ def test_options_import_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+DOCS = (ROOT / "docs/shapes.md").read_text(encoding="utf-8")
+DOCUMENTED = re.findall(r"\| `(.*x:.*)` \|", DOCS)
+DOCUMENTED_PROFILES = json.loads(re.search(r"```json\n(.*)\n", DOCS)[1])
+
+
 def test_the_forms_in_the_docs_agree():
-    docs = (ROOT / "docs/shapes.md").read_text(encoding="utf-8")
-    expected = as_profiles(json.loads(re.search(r"```json\n(.*)\n", docs)[1]))
-    forms = re.findall(r"\| `(.*x:.*)` \|", docs)
-    assert [receive(f"m {form}")["profiles"] for form in forms] == [expected] * 5
+    assert [receive(f"m {form}")["profiles"] for form in DOCUMENTED] == [as_profiles(DOCUMENTED_PROFILES)] * 5
+
+
+@pytest.mark.rtx
+@pytest.mark.parametrize("form", DOCUMENTED)
+def test_check_reports_the_same_profiles_for_every_form(tmp_path, form):
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    result = cli("check", tmp_path / "m.onnx", *form.split(), "--build-only", "--json")
+    assert json.loads(result.stdout)["profiles"] == DOCUMENTED_PROFILES

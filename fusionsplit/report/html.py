@@ -24,7 +24,7 @@ from fusionsplit.verdict import Run, Verdict
 
 FILE_NAME = "report.html"
 #: Longer lists of probes start folded.
-OPEN_PROBES = 15
+OPEN_PROBES = 30
 
 _TONES = {"healthy": "good", "fixed": "good", "pass": "good", "not-fixed": "bad", "fail": "bad"}
 _SCOPE_OF_PROOF = {
@@ -276,11 +276,17 @@ def _cost(report: Report) -> list[Markup]:
 
 
 def _probes(probes: list[ProbeRecord]) -> list[Markup]:
+    first_seen: dict[str, int] = {}
+
+    def failure(number: int, signature: str) -> str:
+        first = first_seen.setdefault(signature, number)
+        return f"as in #{first}" if signature and first != number else _tag("code", signature)
+
     rows = [
         [
             number,
             probe.phase,
-            _join([probe.subject, _tag("div", _tag("code", probe.signature), class_="dim")]),
+            _join([probe.subject, _tag("div", failure(number, probe.signature), class_="dim")]),
             f"{probe.nodes:,}",
             _badge(f"{probe.step} fails" if probe.status == "fail" else probe.status, probe.status),
             f"{probe.seconds:.2f}",
