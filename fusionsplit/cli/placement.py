@@ -1,7 +1,9 @@
 """The commands that need neither TensorRT nor a GPU."""
 
+import gc
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +29,17 @@ output_file = click.option("-o", "--output", type=_PATH, required=True, metavar=
 output_folder = click.option("-o", "--output", type=_PATH, metavar="DIR", help="[default: <model>.patched]")
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """These commands keep nearly all that they make until they exit, so collecting only costs them time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _names(flag: str, metavar: str, text: str) -> Callable[..., Any]:
     return click.option(flag, metavar=metavar, multiple=True, help=text)
 
@@ -42,6 +55,7 @@ def _names(flag: str, metavar: str, text: str) -> Callable[..., Any]:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @shape_options
+@_without_gc()
 def inspect(model: Path, as_json: bool, **options: Any) -> None:
     """List the sites, the barriers and the narrowest places to split.
 
@@ -65,6 +79,7 @@ def inspect(model: Path, as_json: bool, **options: Any) -> None:
 @_names("--op", "TYPE", "Guard the outputs of every node of this type.")
 @click.option("--kind", type=_IN_GRAPH_KINDS, default="plugin", show_default=True)
 @output_file
+@_without_gc()
 def insert(model: Path, output: Path, **places: Any) -> None:
     """Put barriers where you say.
 
@@ -84,6 +99,7 @@ def insert(model: Path, output: Path, **places: Any) -> None:
 @_names("--after", "NODE", "End a stage with this node. Takes globs and can be repeated.")
 @output_folder
 @shape_options
+@_without_gc()
 def split(model: Path, after: Names, output: Path | None, profiles: list[Profile]) -> None:
     """Cut a model into stages, each with its own profiles."""
     from fusionsplit.placement import folders
@@ -97,6 +113,7 @@ def split(model: Path, after: Names, output: Path | None, profiles: list[Profile
 @model_argument
 @output_folder
 @shape_options
+@_without_gc()
 def apply(report: Path, model: Path, output: Path | None, profiles: list[Profile]) -> None:
     """Put a report's barriers into a re-exported or retrained model.
 
@@ -111,6 +128,7 @@ def apply(report: Path, model: Path, output: Path | None, profiles: list[Profile
 @click.command()
 @model_argument
 @output_file
+@_without_gc()
 def strip(model: Path, output: Path) -> None:
     """Remove the barriers, so that the model runs in any ONNX runtime."""
     from fusionsplit import placement
