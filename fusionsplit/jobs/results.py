@@ -46,7 +46,7 @@ def new_report(lab: Lab, status: Any, proof: Proof | None = None, **fields: Any)
         shapes_guessed=bench.shapes_guessed,
         notes=[*bench.notes, *_limits(lab, proof.verdict if proof else None)],
         builds=sum(record.builds for record in records),
-        whole_builds=sum(2 * record.nodes > nodes for record in records if record.phase != "trial"),
+        whole_builds=sum(record.whole for record in records if record.builds),
         work=round(sum(record.nodes for record in records) / nodes, 2),
         seconds=round(time.monotonic() - bench.started, 2),
         probes=records,

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -67,7 +68,7 @@ class EngineLab(Lab):
         lab.plugin = self.plugin  # type: ignore[method-assign]
         return lab
 
-    def probe_piece(self, piece: Piece, words: str) -> Verdict:
+    def probe_piece(self, piece: Piece, words: str, whole: bool = False) -> Verdict:
         job = self._job(piece.proto, self._source_path(), piece.profiles)
         key = key_of(job.model, job.profiles, job.settings)
         # A failure stands however it was found. A pass holds only for the rigour that gave it.
@@ -78,7 +79,7 @@ class EngineLab(Lab):
                 return Verdict.from_json(self.bench.journal.entries[known])
 
         def probe() -> Verdict:
-            verdict = self._build_and_run(piece, job, key, rigour, words)
+            verdict = self._build_and_run(piece, job, key, rigour, words, whole)
             if verdict.status != "skip":
                 self.bench.journal.put(
                     f"pass {strict_key}" if verdict.passed else f"fail {key}", asdict(verdict)
@@ -142,7 +143,8 @@ class EngineLab(Lab):
             pieces = placed_pieces(self.subject.cutter, window, placement)
             words = self.menu.in_words(window, placement)
             for number, piece in enumerate(pieces, 1):
-                verdict = self.probe_piece(piece, f"{words}, stage {number}" if len(pieces) > 1 else words)
+                stage = f", stage {number}" if len(pieces) > 1 else ""
+                verdict = self.probe_piece(piece, words + stage, window == self.whole)
                 if not verdict.passed:
                     return verdict
             return Verdict("pass")
@@ -151,7 +153,9 @@ class EngineLab(Lab):
             (window, placement, key_of(self.rigour.key(), self.flakiness.probe_passes())), probe
         )
 
-    def _build_and_run(self, piece: Piece, job: BuildJob, key: str, rigour: Rigour, words: str) -> Verdict:
+    def _build_and_run(
+        self, piece: Piece, job: BuildJob, key: str, rigour: Rigour, words: str, whole: bool
+    ) -> Verdict:
         bench, phase = self.bench, self.bench.ledger.phase
         engine, builds = self._engines.get(key), 0
         verdict, log = Verdict("pass"), ""
@@ -169,7 +173,7 @@ class EngineLab(Lab):
                 self._engines[key] = engine
             elif builds:
                 engine.unlink()
-        bench.ledger.record(phase, words, job.nodes * builds, builds, verdict, log)
+        bench.ledger.record(phase, words, job.nodes * builds, builds, verdict, log, whole)
         return verdict
 
     def _prove(self, placement: Placement, draft: Path) -> Proof:
@@ -200,8 +204,9 @@ class EngineLab(Lab):
             engines[0].with_name(TIMING_CACHE).write_bytes(bench.prober.merge_caches(list(timed)))
         if verdict.passed and not bench.build_only:
             plugin = next((job.plugin for job in jobs if job.plugin), None)
+            started = time.monotonic()
             verdict, run_log, passes = self._run_repeatedly(engines, plugin, placement)
-            seconds, log = seconds + verdict.seconds, log + run_log
+            seconds, log = seconds + time.monotonic() - started, log + run_log
         elif verdict.failed and placement in self._passed:
             self.builds_vary = True
         verdict = replace(verdict, seconds=seconds)

@@ -40,7 +40,16 @@ class Ledger:
                     raise OutOfBudget("--max-builds was reached")
                 self._builds_left -= builds
 
-    def record(self, phase: str, subject: str, nodes: int, builds: int, verdict: Verdict, log: str) -> None:
+    def record(
+        self,
+        phase: str,
+        subject: str,
+        nodes: int,
+        builds: int,
+        verdict: Verdict,
+        log: str,
+        whole: bool = True,
+    ) -> None:
         with self._lock:
             number = next(self._numbers)
             name = f"{LOGS}/{number:04}.log" if log or verdict.message else None
@@ -60,6 +69,7 @@ class Ledger:
                 name,
                 number,
                 builds,
+                whole,
             )
             self._journal.put(f"probe {number}", asdict(record))
             self.records.append(record)

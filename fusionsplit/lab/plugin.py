@@ -43,7 +43,9 @@ def try_plugin(bench: Bench, plugin: str) -> None:
     if key not in bench.journal.entries:
         bench.ledger.spend(1)
         verdict, log, _ = bench.prober.build(job, None)
-        bench.ledger.record("trial", "a three-node model with a plugin", job.nodes, 1, verdict, log)
+        bench.ledger.record(
+            "trial", "a three-node model with a plugin", job.nodes, 1, verdict, log, whole=False
+        )
         bench.journal.put(key, verdict.passed or verdict.message.splitlines()[0][:200])
     if bench.journal.entries[key] is not True:
         raise Unavailable(

@@ -25,6 +25,7 @@ _OUT_OF_MEMORY = re.compile(
     r"out.?of.?memory|CUDA error 2\b|bad_alloc|cudaErrorMemoryAllocation", re.IGNORECASE
 )
 _SHORT_OF_MEMORY = re.compile(_OUT_OF_MEMORY.pattern + "|Device memory is insufficient", re.IGNORECASE)
+_CUDA_LOST = re.compile(r"illegal|misaligned|launch fail|\b7[01]\d\b", re.IGNORECASE)
 _DISK_FULL = "No space left on device"
 _LOG_LINE = re.compile(r"\[[^\]]*\] \[TRT\] \[(?P<severity>\w)\] ")
 #: Logged by builds that succeed, too.
@@ -133,7 +134,7 @@ class Prober:
                 except CallFailed as cause:
                     verdict = steps.failure(cause)
                 # A bad run may have written anywhere, and most CUDA errors are for good.
-                lost = role == "runner" or "cuda" in verdict.message.lower() or verdict.status == "skip"
+                lost = role == "runner" or _CUDA_LOST.search(verdict.message) or verdict.status == "skip"
                 if (lost and not verdict.passed) or (role == "runner" and fresh):
                     worker.close()
             # Memory may have run out only because of the probes beside this one.

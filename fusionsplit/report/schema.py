@@ -38,6 +38,8 @@ class ProbeRecord:
     number: int = 0
     #: One for each stage; none for runs of an engine that was already built.
     builds: int = 1
+    #: Whether it was the whole model, or one of its stages, and not a window.
+    whole: bool = False
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def report_lines(report: Report, folder: Path, given: list[str], settings: str) 
         yield "Latency:   " + ", ".join(f"{value:.3g} ms {name}" for name, value in report.latency_ms.items())
     if report.culprits:
         yield f"Culprits:  {_some(report.culprits)} (failing alone)"
-    if report.status != "fixed" and not report.culprits:
+    if report.status != "fixed":
         yield from _diagnosis(report.diagnosis)
     for workaround in report.workarounds:
         yield f"Passes:    {workaround['name']}. {workaround['how']}"

@@ -1,10 +1,12 @@
 """The search: locate each fault, cure it, confirm the whole, and drop what is not needed."""
 
+from collections.abc import Iterator
+
 from fusionsplit.barrier import NONE, Barrier, Placement
 from fusionsplit.search.cure import cures
-from fusionsplit.search.locate import narrow, scan_windows, widen
+from fusionsplit.search.locate import WIDE, narrow, scan_windows, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
-from fusionsplit.search.problem import Problem
+from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.verdict import Verdict
 
 #: A window's edges act as barriers, so cures are tried with this many neighbours on each side.
@@ -38,20 +40,20 @@ class Search:
         for index, (window, verdict) in enumerate(scanned):
             problem.announce("scan", len(windows) - index - 1)
             if verdict.failed:
-                placed = self._mend(window, placed) or placed
+                placed, _ = self._mend(window, placed)
         return placed
 
     def finish(self, surveyed: Placement) -> None:
         """Given that the baseline fails, find a confirmed placement, starting from the survey's."""
         whole = self._problem.whole
         self.uncured = None
-        self.confirmed = self._mend(whole, surveyed)
-        if self.confirmed is None and surveyed and len(self.uncured or whole) > 1:
+        placed, passed = self._mend(whole, surveyed)
+        if not passed and surveyed and len(self.uncured or whole) > 1:
             # One of the survey's barriers may itself be what fails.
-            self.confirmed = self._mend(whole, NONE)
-        if self.confirmed is not None:
-            self.uncured = None
-            self._drop_spare(self.confirmed)
+            placed, passed = self._mend(whole, NONE)
+        if passed:
+            self.confirmed, self.uncured = placed, None
+            self._drop_spare(placed)
 
     def _verify(self, window: range, placement: Placement) -> Verdict:
         problem = self._problem
@@ -62,19 +64,32 @@ class Search:
                 in_background(problem.probe, window, placement - {barrier})
         return problem.confirm(placement)
 
-    def _mend(self, window: range, placed: Placement) -> Placement | None:
-        """Add barriers, fault by fault, until the window passes."""
+    def _mend(self, window: range, placed: Placement) -> tuple[Placement, bool]:
+        """Add barriers, fault by fault, until the window passes; and say whether it came to that."""
         for _ in range(MOST_FAULTS):
             verdict = self._verify(window, placed)
             if not verdict.failed:
-                return placed if verdict.passed else None
+                return placed, verdict.passed
             fault = narrow(self._problem, window, placed, verdict)
-            cure = self._cure(window, fault, placed)
+            found = (
+                self._cure(window, each, placed) for each in self._with_rivals(fault, window, placed, verdict)
+            )
+            cure = next(filter(None, found), None) or self._cure_as_a_whole(window, fault, placed, verdict)
             if cure is None:
                 self.uncured = fault
-                return None
+                break
             placed |= cure
-        return None
+        return placed, False
+
+    def _with_rivals(
+        self, fault: range, window: range, placed: Placement, failure: Verdict
+    ) -> Iterator[range]:
+        """A window can have a fault of its own that the model does not, so both sides get a look too."""
+        yield fault
+        if len(window) <= WIDE:
+            for side in (range(window.start, fault.start), range(fault.stop, window.stop)):
+                if side and same_failure(verdict := self._problem.probe(side, placed), failure):
+                    yield narrow(self._problem, side, placed, verdict)
 
     def _cure(self, window: range, fault: range, placed: Placement) -> Placement | None:
         """Barriers after which `window` passes, or fails somewhere else."""
@@ -101,15 +116,22 @@ class Search:
             left = self._left(window, placed | cure)
             if left is None or left.start > fault.start or left.stop < fault.stop:
                 return cure
+        return None
 
-        # No barrier reaches inside a single node, so that is not worth builds of a large model.
-        if window == problem.whole and (len(fault) > 1 or len(window) <= SMALL_MODEL):
-            thorough = len(window) <= SMALL_MODEL or 2 * len(fault) > len(window)
-            while len(tried) < 2 * ATTEMPTS and (
-                cure := self._next_cure(fault, window, placed, tried, thorough)
-            ):
-                if self._verify(window, placed | cure).passed:
-                    return cure
+    def _cure_as_a_whole(
+        self, window: range, fault: range, placed: Placement, failure: Verdict
+    ) -> Placement | None:
+        """The fallback, for when windows show nothing or mislead."""
+        small = len(window) <= SMALL_MODEL
+        # No barrier reaches inside a node. Only wrong runs all look alike, so that it may not be to blame.
+        settled = len(fault) == 1 and failure.step not in ("run", "compare")
+        if window != self._problem.whole or (settled and not small):
+            return None
+        tried: set[Placement] = set()
+        thorough = small or 2 * len(fault) > len(window)
+        while len(tried) < ATTEMPTS and (cure := self._next_cure(fault, window, placed, tried, thorough)):
+            if self._verify(window, placed | cure).passed:
+                return cure
         return None
 
     def _next_cure(
