@@ -1,10 +1,10 @@
 """The time and memory that placement takes.
 
-    python benchmarks/placement.py peer MODEL.onnx   insert, polygraphy surgeon insert, and a bare load and save
+    python benchmarks/placement.py peer MODEL.onnx   beside Polygraphy, and a bare load and save
     python benchmarks/placement.py memory            peak memory on a 3 GB model with external data
     python benchmarks/placement.py growth            5,000 against 50,000 nodes
 
-`peer` needs Polygraphy; export_models.py fetches MiniLM for it. `memory` needs a POSIX system and 6 GB of disk.
+export_models.py fetches MiniLM for `peer`. `memory` needs a POSIX system and 7 GB of disk.
 """
 
 import gc
@@ -44,7 +44,7 @@ def peer(folder, model):
         "onnx.load and onnx.save": [*LOAD_AND_SAVE, model, output],
     }
     times = {name: [] for name in commands}
-    for _ in range(9):
+    for _ in range(21):
         for name, command in commands.items():
             output.unlink(missing_ok=True)
             times[name].append(seconds(lambda: subprocess.run(command, check=True, capture_output=True)))  # noqa: B023

@@ -115,8 +115,9 @@ def auto(path, profile, scratch):
     )
     if report["status"] == "healthy":
         return True, words
-    # Not every export builds, and that is TensorRT's verdict to give.
-    return None, f"{words}; {report['baseline']['step']}: {report['baseline']['message'][:300]}"
+    step, message = report["baseline"]["step"], " ".join(report["baseline"]["message"].split())
+    # A model with an op that this release lacks says nothing about us.
+    return None if step == "parse" else False, f"{words}; {step}: {message[:200]}"
 
 
 def checks(path, with_auto, scratch):

@@ -51,6 +51,10 @@ def run(model, feeds):
         model = copy_proto(model)
         for node in barrier_nodes(model):
             node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        # Once told the rank of a Resize's input, onnxruntime rejects sizes from a tensor of unknown rank.
+        for scoped in scoped_graphs(model.graph):
+            del scoped.graph.value_info[:]
         model = model.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

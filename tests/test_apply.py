@@ -9,6 +9,7 @@ import pytest
 from helpers import case_path, case_profiles
 from placement_helpers import CHAIN, CONTROL_FLOW, assert_same_outputs, parse, run, run_stages
 
+from fusionsplit import apply, insert, inspect, split
 from fusionsplit.barrier import Barrier
 from fusionsplit.errors import BadInput
 from fusionsplit.graph.edit import find_barriers
@@ -16,7 +17,6 @@ from fusionsplit.graph.fingerprint import describe, locate
 from fusionsplit.graph.model import copy_proto
 from fusionsplit.graph.scopes import scoped_graphs
 from fusionsplit.graph.sites import find_sites
-from fusionsplit.placement import apply, insert, inspect, split
 from fusionsplit.report.schema import Report, read_report
 from fusionsplit.settings import Settings
 
@@ -94,7 +94,7 @@ def test_a_name_and_a_structure_that_disagree_are_ambiguous():
         carry(blocks(20), blocks(24), "t58")
 
 
-def test_symmetric_branches_need_their_names():
+def test_parallel_branches_are_told_apart_by_their_slots():
     text = "g (float[2] x) => (float[2] y) {{ {0} = Relu(x) {1} = Relu(x) y = Add({0}, {1}) }}"
     old = parse(text.format("a", "b"))
     assert carry(old, parse(text.format("p", "q")), "b") == "q"
@@ -103,6 +103,13 @@ def test_symmetric_branches_need_their_names():
     )
     with pytest.raises(BadInput, match="Cannot place the plugin on 'b'"):
         carry(old, parse(twice), "b")
+
+
+def test_equal_weights_are_told_apart_by_what_reads_them():
+    text = """g (float[2] x) => (float[2] y) <float[2] v = {{1, 2}}, float[2] w = {{3, 4}}> {{
+        {0} = Sqrt(v)  {1} = Sqrt(w)  h = Mul(x, {0})  y = Mul(h, {1})
+    }}"""
+    assert carry(parse(text.format("a", "b")), parse(text.format("b", "a")), "a") == "b"
 
 
 def test_folded_constants_do_not_matter():

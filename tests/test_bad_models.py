@@ -14,10 +14,10 @@ from helpers import case_path, cli
 from onnx import TensorProto, helper
 from placement_helpers import CHAIN, parse, save_external
 
+from fusionsplit import insert, strip
 from fusionsplit.errors import BadInput
 from fusionsplit.graph import limits
 from fusionsplit.graph.model import load
-from fusionsplit.placement import insert, strip
 
 MEMORY_CAP = 1 << 30
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs rlimits and symlinks")

@@ -10,9 +10,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from placement_helpers import CHAIN, assert_same_outputs, parse, run, run_stages, save_external
 
+from fusionsplit import apply, insert, inspect, split, strip
 from fusionsplit.errors import BadInput
 from fusionsplit.graph.model import load, source_files, write_models
-from fusionsplit.placement import apply, insert, inspect, split, strip
 
 FEEDS = {"x": np.float32([[1, -2, 3, -4]])}
 needs_symlinks = pytest.mark.skipif(sys.platform == "win32", reason="needs symlinks")

@@ -10,13 +10,13 @@ from helpers import CASES, case_path
 from onnx import TensorProto, helper, numpy_helper
 from placement_helpers import CHAIN, CONTROL_FLOW, assert_same_outputs, barrier_nodes, parse, run
 
+from fusionsplit import insert, strip
 from fusionsplit.barrier import Barrier
 from fusionsplit.errors import BadInput
 from fusionsplit.graph.edit import find_barriers, insert_barriers
 from fusionsplit.graph.model import copy_proto
 from fusionsplit.graph.sites import find_sites
 from fusionsplit.graph.walk import reads
-from fusionsplit.placement import insert, strip
 
 KINDS = ["plugin", "output"]
 FORK = """fork (float[2] x) => (float[2] y, float[2] z) {
@@ -285,7 +285,9 @@ def test_strip_leaves_a_model_without_barriers_alone():
 
 
 def test_strip_removes_barriers_written_by_hand():
-    text = "g (float[2] x) => (float[2] y) { a = trt.plugins.FusionBarrier(x) b = Neg(a) y = trt.plugins.FusionBarrier(b) }"  # noqa: E501
+    text = """g (float[2] x) => (float[2] y) {
+        a = trt.plugins.FusionBarrier(x)  b = Neg(a)  y = trt.plugins.FusionBarrier(b)
+    }"""
     stripped = strip(parse(text, '"" : 18, "trt.plugins" : 1'))
     onnx.checker.check_model(stripped, full_check=True)
     assert run(stripped.SerializeToString(), {"x": np.float32([1, 2])})["y"].tolist() == [-1, -2]

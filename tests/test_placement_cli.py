@@ -11,7 +11,7 @@ import pytest
 from helpers import cli
 from placement_helpers import CHAIN, CONTROL_FLOW, parse
 
-from fusionsplit.placement import insert, inspect, split
+from fusionsplit import insert, inspect, split
 
 SHAPES = ["--minShapes=x:1x4", "--optShapes=x:2x4", "--maxShapes=x:8x4"]
 WAIST = """waist (float[n, 4] x) => (float[n, 4] y) {

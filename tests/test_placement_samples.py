@@ -9,7 +9,7 @@ import sys
 import onnx
 from helpers import ROOT
 
-from fusionsplit.placement import inspect
+from fusionsplit import inspect
 
 PROGRAMS = {"python": [sys.executable], "fusionsplit": [sys.executable, "-m", "fusionsplit"]}
 

@@ -9,12 +9,12 @@ import pytest
 from placement_helpers import CHAIN, CONTROL_FLOW, assert_same_outputs, parse, run, run_stages
 from random_graphs import WIDTH, random_model
 
+from fusionsplit import insert, inspect, split, strip
 from fusionsplit.barrier import Barrier
 from fusionsplit.errors import BadInput
 from fusionsplit.graph.cut import Cutter
 from fusionsplit.graph.edit import find_barriers
 from fusionsplit.graph.scopes import qualified
-from fusionsplit.placement import insert, inspect, split, strip
 from fusionsplit.report.schema import read_report
 from fusionsplit.stages import placed_pieces
 

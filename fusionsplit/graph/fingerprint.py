@@ -105,7 +105,7 @@ def _record(index: _Index, barrier: Barrier, place: Surroundings, slot: dict[str
         [digest, len(index.twins[level, digest]), index.rank(level, place)]
         for level, digest in enumerate(place.hashes)
     ]
-    fingerprint = {"op": place.node.op_type, **slot, "surroundings": levels}
+    fingerprint = {"op": place.node.op_type, **slot, "names": place.names, "surroundings": levels}
     return record | {"position": place.index, "fingerprint": fingerprint}
 
 
@@ -128,7 +128,7 @@ def _locate(index: _Index, record: Record) -> Barrier:
         index.anchor(named)
         return named
     fingerprint = record["fingerprint"]
-    place = _match(index, named, fingerprint["surroundings"])
+    place = _match(index, named, fingerprint["surroundings"], fingerprint["names"])
     if named.kind == "split":
         return Barrier("split", after=place.label)
     side = "output" if "output" in fingerprint else "input"
@@ -139,8 +139,8 @@ def _locate(index: _Index, record: Record) -> Barrier:
     return Barrier(named.kind, names[fingerprint[side]], scope=place.scope, before=before)
 
 
-def _match(index: _Index, named: Barrier, levels: list[list[Any]]) -> Surroundings:
-    namesake = found[0] if (found := index.find(named)) else None
+def _match(index: _Index, named: Barrier, levels: list[list[Any]], names: str) -> Surroundings:
+    namesake = found[0] if (found := index.find(named)) and found[0].names == names else None
     # The namesake, once it is seen to be one of the twins; and the twins among which structure cannot choose.
     fitting: Surroundings | None = None
     rivals: Sequence[Surroundings | None] = []

@@ -15,7 +15,7 @@ from fusionsplit.errors import BadInput
 from fusionsplit.graph.facts import Facts
 from fusionsplit.graph.patterns import Names
 from fusionsplit.graph.scopes import Scope, qualified, scoped_graphs
-from fusionsplit.graph.sites import INITIALIZER, Site, survey_tensors
+from fusionsplit.graph.sites import INITIALIZER, INPUT, Site, survey_tensors
 from fusionsplit.graph.walk import reads
 
 
@@ -110,7 +110,7 @@ class Selector:
                 touching[site].append(group)
         seen, queue = {start}, deque([start])
         while queue:
-            if kind in (site := queue.popleft()).kinds:
+            if kind in (site := queue.popleft()).kinds and site.op != INPUT:
                 return site
             for group in touching[site]:
                 queue.extend(other for other in group if other not in seen)

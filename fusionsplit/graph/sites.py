@@ -11,7 +11,7 @@ from fusionsplit.barrier import Kind
 from fusionsplit.graph import marks
 from fusionsplit.graph.edit import guarded_tensors
 from fusionsplit.graph.facts import Fact, Facts, infer_facts
-from fusionsplit.graph.roles import MAX_SHAPE_VALUES, Roles, find_roles
+from fusionsplit.graph.roles import MAX_SHAPE_VALUES, SHAPE_READERS, Roles, find_roles
 from fusionsplit.graph.scopes import Scope, ScopedGraph, scoped_graphs
 from fusionsplit.graph.walk import constant_names, reads, runtime_inputs
 
@@ -95,6 +95,8 @@ def _why_never(name: str, op: str, fact: Fact | None, roles: Roles) -> str:
         return "it is a stored constant"
     if name in roles.feeds_shape and (name in roles.derived or not _too_large_for_a_shape(fact)):
         return "it feeds a shape, which TensorRT computes on the host"
+    if op in SHAPE_READERS:
+        return "it is a shape, which TensorRT computes on the host"
     if name in roles.inside_qdq:
         return "it is inside a Q/DQ pair"
     if fact and fact.container:

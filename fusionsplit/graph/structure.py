@@ -28,6 +28,8 @@ class Surroundings:
     hashes: tuple[str, ...]
     #: The longest path that leads to the node, after those of the nodes around its subgraph.
     depth: tuple[int, ...]
+    #: A hash of the names of the node and its data, which tells whether names have shifted.
+    names: str
 
 
 #: A node's neighbours on one side, each with the slots that join them.
@@ -85,6 +87,7 @@ def _survey(scoped: ScopedGraph, roles: Roles, context: str, outer: tuple[int, .
             node,
             hashes=tuple(short_hash(up[index] + down[index]) for up, down in reversed(levels)),
             depth=(*outer, depths[index]),
+            names=short_hash(repr([node.name, *(n for n in node.input if n not in roles.constant)])),
         )
         for index, node in enumerate(nodes)
     ]
@@ -109,15 +112,15 @@ def _wiring(
             continue
         folded = all(name in roles.constant for name in node.output)
         for slot, name in enumerate(reads(node)):
-            is_shape = name in roles.feeds_shape and name in roles.derived
-            if is_shape or (name in roles.constant and not folded):
-                continue
             if name in inputs:
                 seeds[index] += f"<{slot}:{inputs[name]}"
             elif name in sources:
                 producer, output_slot = sources[name]
-                above[index].append((f"{output_slot}>{slot}:", producer))
                 below[producer].append((f"{output_slot}>{slot}:", index))
+                # A weight or a shape is known by what reads it, but a reader is not known by them.
+                is_shape = name in roles.feeds_shape and name in roles.derived
+                if not is_shape and (folded or name not in roles.constant):
+                    above[index].append((f"{output_slot}>{slot}:", producer))
     extra = set(marks.extra_outputs(graph))
     for position, value in enumerate(graph.output):
         if value.name in sources and value.name not in extra:
