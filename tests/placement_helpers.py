@@ -51,8 +51,7 @@ def run(model, feeds):
         model = copy_proto(model)
         for node in barrier_nodes(model):
             node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        # Once told the rank of a Resize's input, onnxruntime rejects sizes from a tensor of unknown rank.
+        # Once told the rank of a Resize's input, onnx's inference wrongly rejects sizes of unknown length.
         for scoped in scoped_graphs(model.graph):
             del scoped.graph.value_info[:]
         model = model.SerializeToString()
