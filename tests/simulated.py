@@ -4,7 +4,8 @@ import random
 from dataclasses import dataclass, field
 
 from fusionsplit.barrier import NONE, Barrier
-from fusionsplit.search.flaky import RATE_SAMPLE, Flakiness
+from fusionsplit.lab.engines import FAILURE_CHECKS, PROOF_PASSES
+from fusionsplit.search.flaky import Flakiness
 from fusionsplit.search.repair import Search
 from fusionsplit.verdict import Verdict
 
@@ -110,7 +111,7 @@ class Flaky(Simulated):
     def __init__(self, *arguments, rate, seed, **options):
         super().__init__(*arguments, **options)
         self.rate, self.rng = rate, random.Random(seed)
-        self.flakiness = Flakiness(20, RATE_SAMPLE, jobs=1)
+        self.flakiness = Flakiness(PROOF_PASSES, FAILURE_CHECKS, jobs=1)
 
     def runner(self, window, placement):
         truth = self.truth(window, placement)

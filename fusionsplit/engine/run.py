@@ -35,6 +35,7 @@ class StageEngine:
         self._on_host = {name for name in names if engine.get_tensor_location(name).name == "HOST"}
         self._on_host.update(filter(engine.is_shape_inference_io, self._inputs))
         self._buffers: dict[str, Buffer] = defaultdict(Buffer)
+        self._retired: list[Buffer] = []
         self._activations: Buffer | None = None
         self._contexts: list[Any] = []
         self._allocators: dict[str, Any] = {}
@@ -54,6 +55,8 @@ class StageEngine:
 
     def enqueue(self, profile: int, tensors: Mapping[str, Tensor], poison: bool) -> dict[str, Tensor]:
         context = self._contexts[profile]
+        if poison:
+            self._move_buffers()
         for name in self._inputs:
             self._bind_input(context, name, tensors[name])
         outputs = {name: self._bind_output(context, name, poison) for name in self._outputs}
@@ -71,8 +74,18 @@ class StageEngine:
     def close(self) -> None:
         self._destroy_contexts()
         self._engine = None
-        for buffer in self._buffers.values():
+        for buffer in (*self._buffers.values(), *self._retired):
             buffer.free()
+
+    def _move_buffers(self) -> None:
+        """Callers bind other memory from run to run. An engine that kept an old address must not get by."""
+        for buffer in self._retired:
+            buffer.free()
+        self._retired = list(self._buffers.values())
+        self._buffers.clear()
+        self._allocators.clear()
+        for buffer in self._retired:
+            buffer.fill(FLOAT_POISON, self._stream)
 
     def _destroy_contexts(self) -> None:
         self._contexts.clear()

@@ -75,6 +75,8 @@ class Steps:
         return bytes(build.timing_cache(caches).serialize())
 
     def deserialize(self, engines: list[str]) -> None:
+        if hasattr(self, "_pipeline"):  # left by a probe that ended at wrong numbers
+            self.teardown()
         self._pipeline = Pipeline(Path(path).read_bytes() for path in engines)
 
     def context(self, user_memory: bool) -> None:

@@ -23,8 +23,9 @@ from fusionsplit.lab.bench import Budget, open_bench
 from fusionsplit.lab.commands import CommandLab
 from fusionsplit.lab.engines import EngineLab
 from fusionsplit.lab.ledger import LOGS, OutOfBudget
-from fusionsplit.lab.options import Options, Profiles, StrPath, check_options, check_positive
+from fusionsplit.lab.options import Options, check_options, check_positive
 from fusionsplit.lab.workarounds import FP32, in_fp32, passing_workarounds
+from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.placement.folders import default_folder
 from fusionsplit.probe.command import command_words
 from fusionsplit.report.schema import Report
@@ -101,7 +102,7 @@ def _investigate(lab: Lab, search: Search, pattern: re.Pattern[str] | None, foun
         return
 
     if isinstance(lab, EngineLab):
-        lab.bench.pool.prepare_fresh()
+        lab.expect_search()
     search.finish(survey())
 
     if isinstance(lab, CommandLab):
@@ -111,7 +112,7 @@ def _investigate(lab: Lab, search: Search, pattern: re.Pattern[str] | None, foun
         found["latency_ms"] = {name: round(value, 4) for name, value in measured.items() if value is not None}
     elif isinstance(lab, EngineLab):
         if search.uncured is not None and len(search.uncured) <= WIDE:
-            found["culprits"] = lab.menu.labels(search.uncured)
+            found["culprits"] = lab.menu.labels(search.culprits())
         found["workarounds"] = []
         found["workarounds"] += passing_workarounds(lab, search.uncured)
 

@@ -16,7 +16,8 @@ from fusionsplit.jobs.results import new_report, publish
 from fusionsplit.jobs.target import Target, open_target, proved, same_environment
 from fusionsplit.lab.base import Proof
 from fusionsplit.lab.engines import EngineLab
-from fusionsplit.lab.options import Options, Profiles, StrPath, check_options
+from fusionsplit.lab.options import Options, check_options
+from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.report.schema import Check, Report
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from fusionsplit.jobs.results import HEALTHY, advice, new_report
 from fusionsplit.jobs.target import open_target, proved
 from fusionsplit.lab.base import Proof
 from fusionsplit.lab.engines import EngineLab
-from fusionsplit.lab.options import Options, Profiles, StrPath, check_options
+from fusionsplit.lab.options import Options, check_options
+from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.report.schema import Check
 
 if TYPE_CHECKING:

@@ -19,8 +19,9 @@ from fusionsplit.graph.randomise import with_random_weights
 from fusionsplit.jobs.expect import expectation, require_expected
 from fusionsplit.lab.bench import open_bench
 from fusionsplit.lab.engines import EngineLab
-from fusionsplit.lab.options import Options, Profiles, StrPath, check_options
+from fusionsplit.lab.options import Options, check_options
 from fusionsplit.lab.subject import Subject
+from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.probe.reference import Given, shapes_of
 from fusionsplit.probe.samples import sample_from_json
 from fusionsplit.report.schema import Reduction
@@ -56,6 +57,7 @@ def reduce(
         require_expected(baseline, pattern)
         if baseline.passed:
             raise Unavailable("No failure was reproduced: the model passes, so there is nothing to reduce.")
+        lab.expect_search()
         piece, verdict = _smallest(lab, narrow(lab, lab.whole, NONE, baseline), baseline)
 
         (draft := bench.scratch / "reduced").mkdir()
@@ -88,7 +90,6 @@ def _look_ahead(lab: EngineLab) -> None:
         lab.announce("scan", 1)
         if (verdict := lab.probe(window, NONE)).failed:
             _smallest(lab, narrow(lab, window, NONE, verdict), verdict)
-            lab.bench.pool.prepare_fresh()
 
 
 def _smallest(lab: EngineLab, window: range, failure: Verdict) -> tuple[Piece, Verdict]:

@@ -15,7 +15,8 @@ from fusionsplit.graph.walk import runtime_inputs
 from fusionsplit.lab.base import Proof
 from fusionsplit.lab.bench import Bench, open_bench
 from fusionsplit.lab.engines import EngineLab
-from fusionsplit.lab.options import Options, Profiles, StrPath
+from fusionsplit.lab.options import Options
+from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.report.schema import FILE_NAME, Report, Stage, read_report
 from fusionsplit.report.summary import where
 from fusionsplit.settings import Settings

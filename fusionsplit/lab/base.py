@@ -92,7 +92,7 @@ class Lab(ABC):
             return work
 
         def after_the_baseline_has_its_worker() -> Result:
-            self.bench.pool.leased.wait()
+            self.bench.pool.asked.wait()
             return work()
 
         return in_background(after_the_baseline_has_its_worker).result

@@ -15,8 +15,9 @@ from fusionsplit.graph.cut import Cutter
 from fusionsplit.graph.model import Model, source_files
 from fusionsplit.lab.journal import Journal, key_of, resume_folder
 from fusionsplit.lab.ledger import Ledger, OutOfBudget
-from fusionsplit.lab.options import Options, Profiles
+from fusionsplit.lab.options import Options
 from fusionsplit.lab.subject import Subject, guess, read_request
+from fusionsplit.placement.arguments import Profiles
 from fusionsplit.probe.limits import HangLimits
 from fusionsplit.probe.pool import Pool
 from fusionsplit.probe.prober import Prober

@@ -23,14 +23,16 @@ from fusionsplit.probe.reference import Reference
 from fusionsplit.probe.requests import BuildJob, RunJob, build_job
 from fusionsplit.probe.samples import Sample
 from fusionsplit.report.schema import Stage
-from fusionsplit.search.flaky import RATE_SAMPLE, Flakiness
+from fusionsplit.search.flaky import Flakiness
 from fusionsplit.search.parallel import in_background, ordered
 from fusionsplit.stages import placed_pieces, write_stages
 from fusionsplit.verdict import Verdict
 
 #: Each in a process of its own, since some faults show in some processes only.
 PROOF_PASSES = 20
-#: Of those, one in this many also runs with device memory that we manage.
+#: How often a failing engine is run again, to see whether it always fails.
+FAILURE_CHECKS = 3
+#: Of the passes, one in this many also runs with device memory that we manage.
 USER_MEMORY_EVERY = 4
 #: How many fresh builds a confirmation takes once two builds of one model have disagreed.
 VARYING_BUILDS = 3
@@ -43,7 +45,7 @@ class EngineLab(Lab):
     has_windows = True
 
     def __init__(self, bench: Bench, subject: Subject | None = None, kinds: Sequence[Kind] = ()) -> None:
-        flakiness = Flakiness(1 if bench.build_only else PROOF_PASSES, RATE_SAMPLE, bench.pool.jobs)
+        flakiness = Flakiness(1 if bench.build_only else PROOF_PASSES, FAILURE_CHECKS, bench.pool.jobs)
         super().__init__(bench, subject or bench.subject, kinds, flakiness)
         self.rigour = Rigour()
         self.builds_vary = False
@@ -68,6 +70,15 @@ class EngineLab(Lab):
         lab.plugin = self.plugin  # type: ignore[method-assign]
         return lab
 
+    def expect_search(self) -> None:
+        """Once something has failed, get ready what its cure and confirmation will wait for."""
+
+        def prepare() -> None:
+            self.bench.pool.prepare_fresh()
+            in_background(self.kinds)
+
+        self._memo.get("prepared", prepare)
+
     def probe_piece(self, piece: Piece, words: str, whole: bool = False) -> Verdict:
         job = self._job(piece.proto, self._source_path(), piece.profiles)
         key = key_of(job.model, job.profiles, job.settings)
@@ -80,6 +91,8 @@ class EngineLab(Lab):
 
         def probe() -> Verdict:
             verdict = self._build_and_run(piece, job, key, rigour, words, whole)
+            if verdict.failed and self._wanted_kinds:
+                self.expect_search()
             if verdict.status != "skip":
                 self.bench.journal.put(
                     f"pass {strict_key}" if verdict.passed else f"fail {key}", asdict(verdict)

@@ -1,16 +1,13 @@
 """The keyword arguments that `auto`, `check`, `reduce` and `build` share."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from fusionsplit.errors import BadInput
+from fusionsplit.placement.arguments import StrPath
 from fusionsplit.progress import Progress
 from fusionsplit.settings import Settings
 
-StrPath = str | os.PathLike[str]
-#: Per profile, each input's min, opt and max shape.
-Profiles = Sequence[Mapping[str, Sequence[Sequence[int]]]]
 #: An .npz or Polygraphy file, or for each run the arrays by name.
 Data = StrPath | Sequence[Mapping[str, Any]]
 

@@ -12,7 +12,8 @@ from fusionsplit.graph.cut import Cutter
 from fusionsplit.graph.model import Model, digest, source_files
 from fusionsplit.graph.roles import shape_inputs
 from fusionsplit.lab.journal import key_of
-from fusionsplit.lab.options import Data, Options, Profiles
+from fusionsplit.lab.options import Data, Options
+from fusionsplit.placement.arguments import Profiles
 from fusionsplit.probe.inputs import InputMaker
 from fusionsplit.probe.reference import Given, shapes_of
 from fusionsplit.probe.samples import Shapes

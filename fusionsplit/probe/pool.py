@@ -1,12 +1,12 @@
-"""Warm TensorRT workers, shared between threads."""
+"""Warm worker processes, shared between threads."""
 
 import os
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,8 +29,18 @@ class _Member:
     worker: Worker
     role: Role
     device: int
-    environment: Future[dict[str, Any]]
+    #: Known well before a builder is `ready`.
+    environment: Future[dict[str, Any]] = field(default_factory=Future)
+    ready: Future[None] = field(default_factory=Future)
     used: bool = False
+    leased: bool = False
+
+
+@dataclass(eq=False)
+class _Request:
+    role: Role
+    fresh: bool
+    slots: int
 
 
 class Pool:
@@ -46,53 +56,56 @@ class Pool:
     ) -> None:
         #: How many leases may be out at once.
         self.jobs = 1
-        #: Set by the first lease.
-        self.leased = threading.Event()
+        #: Set once a lease has been asked for.
+        self.asked = threading.Event()
         self._scratch, self._python, self._devices = scratch, python, devices
         self._start_arguments = (asdict(settings), build_only, verbose)
         self._changed = threading.Condition()
-        self._idle: dict[Role, list[_Member]] = defaultdict(list)
         self._members: list[_Member] = []
-        self._queue: list[object] = []
+        #: Requests wait first for a slot, in turn, and then for whichever worker is ready first.
+        self._queued: list[_Request] = []
+        self._admitted: list[_Request] = []
         self._busy = 0
+        self._keep_spare = False
         self._reason: Exception | None = None
-        self._first: list[_Member] = []
 
     def start(self) -> None:
         """Start a builder on each device, without waiting for it."""
         with self._changed:
-            self._first = [self._spawn("builder") for _ in self._devices or [0]]
-            self._idle["builder"] += self._first
+            for _ in self._devices or [0]:
+                self._spawn("builder")
 
     def environment(self) -> dict[str, Any]:
-        first, *others = (member.environment.result() for member in self._first)
+        """Between `start` and the first lease."""
+        first, *others = (member.environment.result() for member in self._members)
         if any(other["gpu"] != first["gpu"] for other in others):
             raise Unavailable("--devices names GPUs of different models, and a verdict holds for only one.")
         return first
 
     def prepare_fresh(self) -> None:
-        """Start a builder now, so that the next fresh one is ready when asked for."""
+        """Keep a builder in reserve, so that the next fresh one is ready when asked for."""
         with self._changed:
-            if self._reason is None and all(member.used for member in self._idle["builder"]):
-                self._idle["builder"].append(self._spawn("builder"))
+            self._keep_spare = True
+            self._supply("builder")
 
     @contextmanager
     def lease(self, role: Role, fresh: bool = False, alone: bool = False) -> Iterator[Worker]:
-        """A started worker, first come first served. `fresh` has done no work; `alone` has the machine."""
-        member, slots = self._acquire(role, fresh, alone)
+        """A started worker. `fresh` has done no work yet; `alone` has the machine to itself."""
+        request = _Request(role, fresh, self.jobs if alone else 1)
+        member = self._acquire(request, alone)
         try:
-            member.environment.result()
+            member.ready.result()
             yield member.worker
         finally:
             with self._changed:
-                self._busy -= slots
-                keep = member.worker.alive and len(self._idle[role]) <= self.jobs
-                if keep:
-                    self._idle[role].append(member)
-                else:
+                self._busy -= request.slots
+                member.leased = False
+                kept = sum(each.role == role and each.used for each in self._members)
+                dismissed = not member.worker.alive or kept > self.jobs
+                if dismissed:
                     self._members.remove(member)
                 self._changed.notify_all()
-            if not keep:
+            if dismissed:
                 member.worker.close()
             self.check()
 
@@ -113,41 +126,55 @@ class Pool:
         for member in list(self._members):
             member.worker.close()
 
-    def _acquire(self, role: Role, fresh: bool, alone: bool) -> tuple[_Member, int]:
-        ticket = object()
+    def _acquire(self, request: _Request, alone: bool) -> _Member:
         with self._changed:
-            slots = self.jobs if alone else 1
-            self._queue.append(ticket)
-            try:
-                self._changed.wait_for(
-                    lambda: self._reason or (self._queue[0] is ticket and self._busy + slots <= self.jobs)
-                )
-            finally:
-                self._queue.remove(ticket)
-                self._changed.notify_all()
-            self.check()
-            if alone:
-                self._dismiss_idle()
-            member = self._take_idle(role, fresh) or self._spawn(role)
-            member.used = True
-            self._busy += slots
-            self.leased.set()
-            return member, slots
-
-    def _take_idle(self, role: Role, fresh: bool) -> _Member | None:
-        suitable = [member for member in self._idle[role] if not (fresh and member.used)]
-        member = max(suitable, key=lambda member: member.used, default=None)
-        if member is not None:
-            self._idle[role].remove(member)
-        return member
-
-    def _dismiss_idle(self) -> None:
-        for idle in self._idle.values():
-            while idle:
-                self._members.remove(member := idle.pop())
+            self._queued.append(request)
+            self.asked.set()
+            while self._queued[0] is not request or self._busy + request.slots > self.jobs:
+                self._wait()
+            self._admitted.append(self._queued.pop(0))
+            self._busy += request.slots
+            self._changed.notify_all()
+            for member in [each for each in self._members if alone and not each.leased]:
+                self._members.remove(member)
                 member.worker.close()
+            while (found := self._free_member(request)) is None:
+                self._supply(request.role)
+                self._wait()
+            self.check()
+            self._admitted.remove(request)
+            self._keep_spare &= not (request.fresh and request.role == "builder")
+            found.used = found.leased = True
+            self._supply(request.role)
+            self._changed.notify_all()
+            return found
 
-    def _spawn(self, role: Role) -> _Member:
+    def _wait(self) -> None:
+        self.check()
+        self._changed.wait()
+
+    def _free_member(self, request: _Request) -> _Member | None:
+        """A used worker where one will do. Unused ones go first to those who need them."""
+        first_in_need = next(
+            (each for each in self._admitted if each.role == request.role and each.fresh), request
+        )
+        free = [
+            member
+            for member in self._members
+            if member.role == request.role and member.ready.done() and not member.leased
+            if (not request.fresh if member.used else first_in_need is request)
+        ]
+        return max(free, key=lambda member: member.used, default=None)
+
+    def _supply(self, role: Role) -> None:
+        """Start a worker for each request that no free or starting one can serve."""
+        fresh = Counter(request.fresh for request in self._admitted if request.role == role)
+        used = Counter(member.used for member in self._members if member.role == role and not member.leased)
+        wanted = fresh[True] + max(0, fresh[False] - used[True]) + (self._keep_spare and role == "builder")
+        for _ in range(0 if self._reason else wanted - used[False]):
+            self._spawn(role)
+
+    def _spawn(self, role: Role) -> None:
         load = Counter(member.device for member in self._members if member.role == role)
         device = min(self._devices or [0], key=load.__getitem__)
         variables = {"CUDA_VISIBLE_DEVICES": _visible_name(device)} if self._devices else {}
@@ -155,21 +182,30 @@ class Pool:
             worker = Worker("fusionsplit.probe.command", self._scratch, variables=variables)
         else:
             worker = Worker("fusionsplit.engine.worker", self._scratch, self._python, variables)
-        member = _Member(worker, role, device, in_background(self._start, worker, role))
+        member = _Member(worker, role, device)
         self._members.append(member)
-        return member
+        member.environment = in_background(self._start_step, member, "start", *self._start_arguments)
+        member.ready = in_background(self._prepare, member)
+        member.ready.add_done_callback(self._announce)
 
-    def _start(self, worker: Worker, role: Role) -> dict[str, Any]:
-        if role == "command":
+    def _prepare(self, member: _Member) -> None:
+        member.environment.result()
+        if member.role == "builder":
+            self._start_step(member, "prepare")
+
+    def _start_step(self, member: _Member, method: str, *arguments: Any) -> Any:
+        if member.role == "command":
             return {}
         try:
-            environment = worker.call("start", *self._start_arguments, timeout=START_TIMEOUT)
-            if role == "builder":
-                worker.call("prepare", timeout=START_TIMEOUT)
+            return member.worker.call(method, *arguments, timeout=START_TIMEOUT)
         except CallFailed as failure:
             self.check()
-            raise Unavailable(f"TensorRT does not start ({failure}):\n{worker.take_log()[-2000:]}") from None
-        return environment
+            log = member.worker.take_log()[-2000:]
+            raise Unavailable(f"TensorRT does not start ({failure}):\n{log}") from None
+
+    def _announce(self, _: object) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
 
 def _visible_name(device: int) -> str:

@@ -133,9 +133,12 @@ class Prober:
                     verdict = attempt(steps)
                 except CallFailed as cause:
                     verdict = steps.failure(cause)
-                # A bad run may have written anywhere, and most CUDA errors are for good.
-                lost = role == "runner" or _CUDA_LOST.search(verdict.message) or verdict.status == "skip"
-                if (lost and not verdict.passed) or (role == "runner" and fresh):
+                # Most CUDA errors are for good. Wrong numbers alone are not worth a new process.
+                if role == "runner":
+                    spent = fresh or verdict.step not in (None, "compare")
+                else:
+                    spent = verdict.status == "skip" or bool(_CUDA_LOST.search(verdict.message))
+                if spent:
                     worker.close()
             # Memory may have run out only because of the probes beside this one.
             if verdict.passed or not _SHORT_OF_MEMORY.search(verdict.message + steps.last_log):

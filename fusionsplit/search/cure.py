@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from fusionsplit.barrier import Barrier, Placement
 from fusionsplit.search.bisect import bisect_cure, sweep
-from fusionsplit.search.locate import WIDE, lookahead, trim
+from fusionsplit.search.locate import TRIMMED, lookahead, trim
 from fusionsplit.search.parallel import matching
 from fusionsplit.search.problem import Problem
 from fusionsplit.verdict import Verdict
 
 #: Up to this many barriers are tried one by one, which finds the cheapest; more are bisected.
 SINGLY = 16
+BEFORE = 4
 
 
 def cures(
@@ -35,9 +36,9 @@ def cures(
     }
     for kind in problem.kinds():
         if kind not in pools:
-            yield from passing_alone(_splits(problem, fault, placed))
+            yield from passing_alone(_splits(problem, fault, context, placed) if fault else [])
             continue
-        inside = problem.barriers(fault, kind)
+        inside = problem.barriers(fault, kind) if fault else []
         if problem.has_windows and len(inside) <= SINGLY:
             yield from passing_alone(sorted(inside, key=problem.cost))
         problem.announce("bisect", len(pools[kind]))
@@ -54,9 +55,10 @@ def cures(
             yield from sweep(probe, pool)
 
 
-def _splits(problem: Problem, fault: range, placed: Placement) -> list[Barrier]:
-    """A cure must cut the smallest failing window, or one stage would still hold all of it."""
-    if len(fault) > WIDE:
+def _splits(problem: Problem, fault: range, context: range, placed: Placement) -> list[Barrier]:
+    """A cure cuts the smallest failing window, or else the masks and constants that come just before it."""
+    if len(fault) > TRIMMED:
         fault = trim(problem, fault, placed, problem.probe(fault, placed))
     cuts = problem.barriers(fault, "split")
-    return list(dict.fromkeys(sorted(cuts, key=problem.cost)[:SINGLY] + cuts[-1:]))
+    before = problem.barriers(range(context.start, fault.start + 1), "split")[::-1][:BEFORE]
+    return list(dict.fromkeys(sorted(cuts, key=problem.cost)[:SINGLY] + cuts[-1:] + before))

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable
 
 from fusionsplit.search.parallel import ordered
@@ -72,11 +73,13 @@ class Flakiness:
         return first, passes
 
     def _measure(self, rerun: Rerun, passed: int, checks: int) -> None:
-        verdicts = [
-            verdict for _, verdict in ordered(rerun, range(passed + 1, passed + 1 + checks), self._jobs)
-        ]
-        failures = 1 + sum(verdict.failed for verdict in verdicts)
-        self.record(failures, failures + passed + sum(verdict.passed for verdict in verdicts))
+        """After `passed` passes and one failure."""
+        again = ordered(rerun, range(passed + 1, passed + 1 + checks), self._jobs)
+        statuses = Counter(verdict.status for _, verdict in again)
+        if statuses["pass"] and checks < RATE_SAMPLE:
+            again = ordered(rerun, range(passed + 1 + checks, passed + 1 + RATE_SAMPLE), self._jobs)
+            statuses.update(verdict.status for _, verdict in again)
+        self.record(1 + statuses["fail"], 1 + passed + statuses["fail"] + statuses["pass"])
 
 
 def _passes(failure_rate: float, luck: float) -> int:

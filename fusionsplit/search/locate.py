@@ -12,7 +12,9 @@ LARGEST_SCAN = 128
 SMALLEST_SCAN = 32
 #: Below this, halving no longer beats bisecting the two ends.
 SMALL = 12
-#: Bisecting the ends of a wider window costs as much as bisecting its barriers.
+#: Bisecting the ends of a wider window costs more than bisecting its barriers.
+TRIMMED = 32
+#: Beyond this, a window is too dear to be probed on the off chance.
 WIDE = 256
 #: How far around a suspect a fault is looked for first.
 AROUND_SUSPECT = 8
@@ -41,7 +43,7 @@ def narrow(problem: Problem, window: range, placement: Placement, failure: Verdi
         if part is None:
             break
         window, failure = part, problem.probe(part, placement)
-    return window if len(window) > WIDE else trim(problem, window, placement, failure)
+    return window if len(window) > TRIMMED else trim(problem, window, placement, failure)
 
 
 def trim(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:

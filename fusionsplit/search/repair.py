@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
 from fusionsplit.search.cure import cures
-from fusionsplit.search.locate import WIDE, narrow, scan_windows, widen
+from fusionsplit.search.locate import WIDE, narrow, scan_windows, trim, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
 from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.verdict import Verdict
@@ -54,6 +54,12 @@ class Search:
         if passed:
             self.confirmed, self.uncured = placed, None
             self._drop_spare(placed)
+
+    def culprits(self) -> range:
+        """The positions that fail by themselves, once `finish` has left a fault uncured."""
+        fault = self.uncured or self._problem.whole
+        verdict = self._problem.probe(fault, NONE)
+        return trim(self._problem, fault, NONE, verdict) if verdict.failed else fault
 
     def _verify(self, window: range, placement: Placement) -> Verdict:
         problem = self._problem
@@ -129,6 +135,8 @@ class Search:
             return None
         tried: set[Placement] = set()
         thorough = small or 2 * len(fault) > len(window)
+        # The barriers of a small fault have been tried one by one, and a large model is too dear for a retry.
+        fault = fault if thorough else range(0)
         while len(tried) < ATTEMPTS and (cure := self._next_cure(fault, window, placed, tried, thorough)):
             if self._verify(window, placed | cure).passed:
                 return cure
