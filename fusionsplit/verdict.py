@@ -32,8 +32,8 @@ class Verdict:
     signature: str = ""
     profile: int | None = None
     shapes: dict[str, list[int]] | None = None
-    #: What makes the failing inputs again: the fields of a `probe.samples.Sample`.
-    sample: dict[str, Any] | None = None
+    #: The inputs run so far, the last of which failed, each as the fields of a `probe.samples.Sample`.
+    history: list[dict[str, Any]] = field(default_factory=list)
     #: The first output that differs, and by how much.
     tensor: str | None = None
     error: float | None = None

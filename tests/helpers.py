@@ -48,3 +48,8 @@ def stand_in(**fault):
         "FUSIONSPLIT_TENSORRT": "tensorrt",
         "STANDIN_FAULT": json.dumps(fault),
     }
+
+
+def script(path, *arguments, **options):
+    command = [sys.executable, str(path), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", **options)

@@ -127,7 +127,7 @@ def _overflowing(lab: EngineLab, baseline: Verdict) -> str | None:
     if baseline.step != "compare" or not settings.fp16:
         return None
     # Masks are far beyond FP16 in most healthy transformers, and can explain only NaN.
-    tensor = lab.reference.overflowing(lab.rigour.failing[0], masks_too=baseline.error is None)
+    tensor = lab.reference.overflowing(lab.rigour.histories[0][-1], masks_too=baseline.error is None)
     lab.announce("FP32", 1)
     in_full = lab.variant(replace(lab.subject, settings=in_fp32(settings)))
     return tensor if tensor and in_full.probe(lab.whole, NONE).passed else None

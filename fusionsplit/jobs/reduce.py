@@ -110,7 +110,7 @@ def _smallest(lab: EngineLab, window: range, failure: Verdict) -> tuple[Piece, V
 def _alone(lab: EngineLab, model: Model, piece: Piece, verdict: Verdict, real_inputs: bool) -> EngineLab:
     """A lab for the reduced model, given the shapes, and perhaps the values, at which it failed."""
     given = Given(tolerance=lab.subject.given.tolerance)
-    sample = verdict.sample and sample_from_json(verdict.sample)
+    sample = sample_from_json(verdict.history[-1]) if verdict.history else None
     if sample and (inputs := lab.reference.inputs(sample, piece.inputs)):
         shapes = shapes_of(inputs, piece.shape_inputs)
         given = replace(given, inputs=[inputs]) if real_inputs else replace(given, shapes=[shapes])
@@ -148,8 +148,8 @@ def _write_report(lab: EngineLab, verdict: Verdict, draft: Path) -> None:
         "message": verdict.message,
         "profile": verdict.profile,
     }
-    if verdict.sample is not None:
-        sample = sample_from_json(verdict.sample)
+    if verdict.history:
+        sample = sample_from_json(verdict.history[-1])
         inputs = lab.reference.inputs(sample, list(subject.cutter.facts.inputs)) or {}
         expected = (
             lab.reference.inputs(sample, [value.name for value in subject.model.proto.graph.output]) or {}

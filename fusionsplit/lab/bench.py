@@ -28,7 +28,7 @@ from fusionsplit.shapes.syntax import format_flags
 from fusionsplit.trace import Tracer, require_onnxruntime
 
 #: More builders than this on one GPU, or on a CPU, only slow each other down.
-MOST_JOBS_PER_GPU, MOST_JOBS_WITHOUT_GPU = 6, 8
+MOST_JOBS_PER_GPU, MOST_JOBS_WITHOUT_GPU = 4, 8
 #: What one probe takes of a GPU or of the host: so much, and so many times the weights.
 PROBE_BYTES, PROBE_COPIES = 2 << 30, 4
 

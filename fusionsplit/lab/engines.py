@@ -17,11 +17,11 @@ from fusionsplit.lab.base import Lab, Proof
 from fusionsplit.lab.bench import Bench
 from fusionsplit.lab.journal import key_of
 from fusionsplit.lab.plugin import PYTHON, choose_plugin, try_plugin
-from fusionsplit.lab.rigour import Rigour
+from fusionsplit.lab.rigour import Rigour, shuffled
 from fusionsplit.lab.subject import Subject
 from fusionsplit.probe.reference import Reference
 from fusionsplit.probe.requests import BuildJob, RunJob, build_job
-from fusionsplit.probe.samples import Sample
+from fusionsplit.probe.samples import Sample, sample_from_json
 from fusionsplit.report.schema import Stage
 from fusionsplit.search.flaky import Flakiness
 from fusionsplit.search.parallel import in_background, ordered
@@ -237,9 +237,20 @@ class EngineLab(Lab):
         )
         first, log = prober.run(replace(job, user_memory=True, every_sample=True), fresh=True)
 
+        failures = [first] if first.failed else []
+
         def rerun(number: int) -> Verdict:
-            user_memory = job.user_memory or first.user_memory or number % USER_MEMORY_EVERY == 0
-            return prober.run(replace(job, user_memory=user_memory), fresh=True)[0]
+            """Repeat what has failed, if anything has; take turns with new orders while nothing does."""
+            again = replace(job, user_memory=job.user_memory or number % USER_MEMORY_EVERY == 0)
+            if failures and failures[0].history:
+                samples = list(map(sample_from_json, failures[0].history))
+                again = replace(job, samples=samples, user_memory=failures[0].user_memory)
+            elif number % 2 or not rigour.histories:
+                again = replace(again, samples=shuffled(job.samples, number))
+            verdict = prober.run(again, fresh=True)[0]
+            if verdict.failed:
+                failures.append(verdict)
+            return verdict
 
         passes = self.flakiness.proof_passes()
         verdict = self.flakiness.prove(first, rerun, passes)
@@ -283,5 +294,5 @@ class EngineLab(Lab):
     def _relearn(self, learnt: dict[str, Any], verdict: Verdict, placement: Placement) -> None:
         super()._relearn(learnt, verdict, placement)
         self.builds_vary |= learnt["builds_vary"]
-        if verdict.sample is not None:
+        if verdict.history:
             self.rigour = self.rigour.after(verdict, self.reference, is_baseline=not placement)

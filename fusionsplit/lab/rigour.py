@@ -1,7 +1,9 @@
 """Which inputs the probes run, and how closely they look. Each failed confirmation sharpens that."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fusionsplit.probe.reference import Reference
@@ -15,31 +17,51 @@ SEARCH_SEED = 0
 
 @dataclass(frozen=True)
 class Rigour:
-    #: The samples at which a confirmation failed, the baseline's first. Every probe starts with them.
-    failing: tuple[Sample, ...] = ()
+    #: The runs up to each failed confirmation, the baseline's first. Each list ends at the one that failed.
+    histories: tuple[tuple[Sample, ...], ...] = ()
+    #: Whether a failure showed only in some order of the shapes, so that probes must repeat that order.
+    order_matters: bool = False
     output_limit: float = math.inf
     user_memory: bool = False
 
     def samples(self, reference: Reference, confirming: bool) -> list[Sample]:
-        searched = [*self.failing, *reference.samples(SEARCH_SEED)]
+        """What failed comes first."""
+        replayed = [sample for history in reversed(self.histories) for sample in history]
+        usual = reference.samples(SEARCH_SEED)
         if not confirming:
-            return list(dict.fromkeys(searched))
+            return [
+                *(replayed if self.order_matters else [history[-1] for history in self.histories]),
+                *usual,
+            ]
         # Once a sample has failed the search uses it, so the next confirmation draws anew.
-        seed = 1 + max(sample.seed for sample in searched)
-        reseeded = [sample if sample.given is not None else replace(sample, seed=seed) for sample in searched]
-        return list(
-            dict.fromkeys([*self.failing, *filter(reference.may_run, reseeded), *reference.samples(seed)])
-        )
+        seed = 1 + max(sample.seed for sample in (*replayed, *usual))
+        reseeded = [sample if sample.given is not None else replace(sample, seed=seed) for sample in usual]
+        return [*replayed, *dict.fromkeys([*filter(reference.may_run, reseeded), *reference.samples(seed)])]
 
     def after(self, failure: Verdict, reference: Reference, is_baseline: bool) -> "Rigour":
-        if failure.sample is None:
+        if not failure.history:
             return self
-        failing = tuple(dict.fromkeys([*self.failing, sample_from_json(failure.sample)]))
+        history = tuple(map(sample_from_json, failure.history))
+        usual = self.samples(reference, confirming=not is_baseline)
+        reordered = list(history) != usual[: len(history)]
+        known = not reordered and any(history[-1] in each for each in self.histories)
         limit = failure.error / IMPROVEMENT if is_baseline and failure.error else math.inf
-        limit = min(self.output_limit, limit if limit < reference.tolerance else math.inf)
-        return Rigour(failing, limit, self.user_memory or failure.user_memory)
+        return Rigour(
+            self.histories if known else (*self.histories, history),
+            self.order_matters or reordered or known,
+            min(self.output_limit, limit if limit < reference.tolerance else math.inf),
+            self.user_memory or failure.user_memory,
+        )
 
     def key(self) -> Any:
-        """Equal for two rigours under which the same candidates pass: the order of samples is left out."""
-        unsearched = [asdict(sample) for sample in self.failing if sample.seed != SEARCH_SEED]
-        return unsearched, self.output_limit, self.user_memory
+        """Equal for two rigours under which the same candidates pass."""
+        unusual = [
+            history for history in self.histories if self.order_matters or history[-1].seed != SEARCH_SEED
+        ]
+        return unusual, self.output_limit, self.user_memory
+
+
+def shuffled(samples: Sequence[Sample], seed: int) -> list[Sample]:
+    """Some faults show only when one shape follows another."""
+    distinct = list(dict.fromkeys(samples))
+    return random.Random(seed).sample(distinct, len(distinct))

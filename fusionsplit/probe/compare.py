@@ -51,9 +51,9 @@ def relative_error(actual: np.ndarray, expected: np.ndarray, envelope: Envelope 
 
     Each wrong integer or bool counts as much as a float that is 100% off.
     """
-    if actual.shape != expected.shape:
-        return math.inf
     low, high = envelope or (expected, expected)
+    if not actual.shape == expected.shape == low.shape:
+        return math.inf
     if expected.dtype.kind != "f":
         wrong = (actual < low) | (actual > high)
         if actual.dtype == bool:

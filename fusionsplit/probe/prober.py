@@ -161,14 +161,15 @@ def _run(job: RunJob, steps: _Steps) -> Verdict:
         _load(job, steps)
         for user_memory in (False, True)[: 1 + job.user_memory]:
             steps.call("context", "context", user_memory)
-            for sample in samples:
+            for count, sample in enumerate(samples, 1):
                 outcome = _run_sample(job, steps, sample, user_memory)
                 if outcome is None:
                     continue
                 run, failure = outcome
                 if failure or not user_memory:
                     runs[sample, user_memory] = run if failure else runs.get((sample, user_memory), run)
-                first_failure = first_failure or failure
+                if failure and not first_failure:
+                    first_failure = replace(failure, history=list(map(asdict, samples[:count])))
                 if failure and (failure.step == "run" or not job.every_sample):
                     break
             if first_failure:
@@ -199,9 +200,7 @@ def _run_sample(
         if not comparison.passed:
             failure = Verdict("fail", "compare", note, RUN_SIGNATURE, tensor=comparison.tensor, error=error)
     if failure:
-        failure = replace(
-            failure, profile=sample.profile, shapes=shapes, sample=asdict(sample), user_memory=user_memory
-        )
+        failure = replace(failure, profile=sample.profile, shapes=shapes, user_memory=user_memory)
     return Run(sample.profile, sample.label, shapes, failure is None, error, note), failure
 
 

@@ -120,7 +120,11 @@ class Reference:
             limit = min(self.tolerance, output_limit if name in self._outputs else math.inf)
             error = relative_error(actual, expected[name])
             if error > limit:
-                excused = relative_error(actual, expected[name], self._envelope(sample, name, results))
+                envelope = self._envelope(sample, name, results)
+                # The user's own reference may disagree with onnxruntime, whose envelope then excuses nothing.
+                if envelope and relative_error(expected[name], expected[name], envelope) > limit:
+                    envelope = None
+                excused = relative_error(actual, expected[name], envelope)
                 if excused > limit:
                     return Comparison(False, error, name, _mismatch(name, actual, expected[name], error))
                 error, note = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
 from fusionsplit.search.cure import cures
-from fusionsplit.search.locate import WIDE, narrow, scan_windows, trim, widen
+from fusionsplit.search.locate import WIDE, lookahead, narrow, scan_windows, trim, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
 from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.verdict import Verdict
@@ -47,6 +47,8 @@ class Search:
         """Given that the baseline fails, find a confirmed placement, starting from the survey's."""
         whole = self._problem.whole
         self.uncured = None
+        if len(surveyed) > 1 and self._problem.jobs > 1:
+            in_background(self._foresee_drops, surveyed)
         placed, passed = self._mend(whole, surveyed)
         if not passed and surveyed and len(self.uncured or whole) > 1:
             # One of the survey's barriers may itself be what fails.
@@ -63,12 +65,7 @@ class Search:
 
     def _verify(self, window: range, placement: Placement) -> Verdict:
         problem = self._problem
-        if window != problem.whole:
-            return problem.probe(window, placement)
-        if problem.has_windows and 1 < len(placement) < problem.jobs:
-            for barrier in placement:  # idle workers start on what `_drop_spare` will ask
-                in_background(problem.probe, window, placement - {barrier})
-        return problem.confirm(placement)
+        return problem.confirm(placement) if window == problem.whole else problem.probe(window, placement)
 
     def _mend(self, window: range, placed: Placement) -> tuple[Placement, bool]:
         """Add barriers, fault by fault, until the window passes; and say whether it came to that."""
@@ -157,6 +154,16 @@ class Search:
         if verdict.passed:
             return None
         return narrow(self._problem, window, placement, verdict) if verdict.failed else window
+
+    def _foresee_drops(self, placement: Placement) -> None:
+        """What `_drop_spare` will ask if the confirmation passes, on the workers that it leaves idle."""
+        problem = self._problem
+        for _ in ordered(
+            lambda each: problem.probe(problem.whole, placement - {each}),
+            sorted(placement),
+            lookahead(problem),
+        ):
+            pass
 
     def _drop_spare(self, placement: Placement) -> None:
         problem = self._problem

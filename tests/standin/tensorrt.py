@@ -3,7 +3,7 @@
 It tests fusionsplit's own logic, and says nothing about TensorRT. STANDIN_FAULT holds JSON:
   "edge":   [producer, reader], two node names; the fault needs both in one engine, with no output between
   "effect": what then happens; see `_strikes` for each
-  "when":   "always", "off-opt", "user-memory", "fp16" or "profiles" (more than one)
+  "when":   "always", "off-opt", "max-then-min", "user-memory", "fp16" or "profiles" (more than one)
   "rate":   the share of processes in which it shows
   "cure":   "split", if an extra output does not help
 """
@@ -50,6 +50,7 @@ def _strikes(plan, effect, context=None):
     applies = {
         "always": True,
         "fp16": plan.fp16,
+        "max-then-min": context and context.bounds[-2:] == [2, 0],
         "profiles": len(plan.profiles) > 1,
         "user-memory": context and context.user_memory,
         "off-opt": context
@@ -188,7 +189,7 @@ class Engine:
 class Context:
     def __init__(self, engine, user_memory):
         self.engine, self.user_memory = engine, user_memory
-        self.profile, self.shapes, self.addresses = 0, {}, {}
+        self.profile, self.shapes, self.addresses, self.bounds = 0, {}, {}, []
         self.set_tensor_address = self.addresses.__setitem__
 
     def set_optimization_profile_async(self, profile, stream):
@@ -208,6 +209,8 @@ class Context:
 
     def execute_async_v3(self, stream):
         plan = self.engine.plan
+        name, shape = next(iter(self.shapes.items()))
+        self.bounds.append([*plan.profiles[self.profile][name], shape].index(shape))
         if _strikes(plan, "segfault", self):
             ctypes.string_at(0)
         if _strikes(plan, "enqueue", self):
