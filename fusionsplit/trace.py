@@ -11,6 +11,7 @@ import numpy as np
 
 from fusionsplit.engine import wire
 from fusionsplit.errors import Unavailable
+from fusionsplit.probe.pool import Cancelled
 from fusionsplit.probe.process import CallFailed, Worker
 
 Arrays = dict[str, np.ndarray]
@@ -48,7 +49,7 @@ class Tracer:
         self._worker: Worker | None = None
         self._loaded: OrderedDict[Hashable, int] = OrderedDict()
         self._unloadable: dict[Hashable, str] = {}
-        self._closed = False
+        self._reason: Exception | None = None
 
     def run(self, key: Hashable, model: Callable[[], bytes], folder: Path | None, feeds: Arrays) -> Arrays:
         """Every output of the model known as `key`, whose external data is in `folder`."""
@@ -57,17 +58,22 @@ class Tracer:
             try:
                 return worker.call("run", self._loaded[key], feeds, timeout=TIMEOUT)
             except CallFailed as failure:
+                self._check()
                 lost = not worker.alive or "allocate" in str(failure) or "out of memory" in str(failure)
                 raise (GaveUp if lost else Rejected)(str(failure)) from None
 
-    def close(self) -> None:
-        self._closed = True
+    def close(self, reason: Exception | None = None) -> None:
+        """Every run, under way or to come, raises `reason`."""
+        self._reason = self._reason or reason or Cancelled()
         if self._worker is not None:
             self._worker.close()
 
+    def _check(self) -> None:
+        if self._reason is not None:
+            raise self._reason
+
     def _load(self, key: Hashable, model: Callable[[], bytes], folder: Path | None) -> Worker:
-        if self._closed:
-            raise Unavailable("onnxruntime's worker was stopped.")
+        self._check()
         if key in self._unloadable:
             raise CannotLoad(self._unloadable[key])
         if self._worker is None or not self._worker.alive:
@@ -78,6 +84,7 @@ class Tracer:
             try:
                 self.version = self._worker.call("load", slot, model(), str(folder or ""), timeout=TIMEOUT)
             except CallFailed as failure:
+                self._check()
                 self._unloadable[key] = str(failure)
                 raise CannotLoad(str(failure)) from None
             self._loaded[key] = slot

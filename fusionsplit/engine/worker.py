@@ -28,6 +28,7 @@ class Steps:
             "tensorrt": compat.release(),
             "gpu": None,
             "python": platform.python_version(),
+            "builds_on_gpu": not compat.is_rtx(),
             "plugin_types": compat.plugin_types(),
         }
         if not (build_only and compat.is_rtx()):

@@ -1,13 +1,13 @@
 """The type and symbolic shape of every tensor in a model."""
 
 import copy
-import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
 import onnx
 from onnx import TensorProto
 
+from fusionsplit.graph import weights
 from fusionsplit.graph.bounds import Point
 from fusionsplit.graph.dims import Expr
 from fusionsplit.graph.inference import Inference, Scope
@@ -15,8 +15,6 @@ from fusionsplit.graph.operands import Fact
 from fusionsplit.profiles import Shape
 
 __all__ = ["Fact", "Facts", "byte_count", "infer_facts"]
-
-_PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
 
 
 class Facts(Mapping[str, Fact]):
@@ -95,9 +93,7 @@ def infer_facts(proto: onnx.ModelProto) -> Facts:
 
 
 def byte_count(elem_type: int, shape: Shape) -> int | None:
+    """None for a type that has no size."""
     if elem_type == TensorProto.STRING or elem_type not in onnx.helper.get_all_tensor_dtypes():
         return None
-    bits = _PACKED_BITS.get(TensorProto.DataType.Name(elem_type))
-    return (
-        math.prod(shape) * (bits or 8 * onnx.helper.tensor_dtype_to_np_dtype(elem_type).itemsize) + 7
-    ) // 8
+    return weights.byte_count(elem_type, list(shape))

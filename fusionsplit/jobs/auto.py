@@ -103,8 +103,11 @@ def _investigate(lab: Lab, search: Search, pattern: re.Pattern[str] | None, foun
 
     if isinstance(lab, EngineLab):
         lab.expect_search()
+    found.update(diagnosis=advice(diagnosis, searched=True))
     search.finish(survey())
 
+    if not lab.kinds():
+        raise Unavailable(f"No kind of barrier is left to try. {' '.join(lab.bench.notes[-1:])}")
     if isinstance(lab, CommandLab):
         _blame_the_command(lab, search)
     elif isinstance(lab, EngineLab) and search.confirmed is not None:

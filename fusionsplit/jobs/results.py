@@ -1,5 +1,6 @@
 """From a confirmation to a report, and from both to a folder."""
 
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -66,8 +67,16 @@ def new_report(lab: Lab, status: Any, proof: Proof | None = None, **fields: Any)
     return replace(report, **fields)
 
 
-def advice(diagnosis: Diagnosis | None) -> dict[str, str] | None:
-    return {"cause": diagnosis.cause, "advice": diagnosis.advice} if diagnosis else None
+def advice(diagnosis: Diagnosis | None, searched: bool = False) -> dict[str, str] | None:
+    """After a search, without the sentences that advise one."""
+    if diagnosis is None:
+        return None
+    sentences = re.split(r"(?<=\.) ", diagnosis.advice)
+    kept = [each for each in sentences if not (searched and "fusionsplit auto" in each)]
+    return {
+        "cause": diagnosis.cause,
+        "advice": " ".join(kept) or "A barrier, or other ops in its place, may avoid it.",
+    }
 
 
 def publish(report: Report, draft: Path, folder: Path, searched: onnx.ModelProto | None = None) -> Report:

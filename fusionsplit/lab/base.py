@@ -88,7 +88,8 @@ class Lab(ABC):
 
     def beside_baseline(self, work: Callable[[], Result]) -> Callable[[], Result]:
         """Start `work` on the workers that the baseline leaves idle, if any. The answer waits for it."""
-        if self.jobs == 1 or self.bench.ledger.limited or self._proof_key(NONE) in self.bench.journal.entries:
+        known = self._proof_key(NONE) in self.bench.journal.entries
+        if known or self.jobs == 1 or self.bench.ledger.limited or self.bench.builders_share_a_gpu:
             return work
 
         def after_the_baseline_has_its_worker() -> Result:

@@ -44,6 +44,8 @@ class Bench:
     subject: Subject
     shapes_guessed: bool
     build_only: bool
+    #: Then a build beside the baseline slows it and spoils its timings, and one after it gains its cache.
+    builders_share_a_gpu: bool
     environment: dict[str, Any]
     #: The ONNX types that this release's plugins carry; None when TensorRT is out of our sight.
     plugin_types: list[str] | None
@@ -105,6 +107,7 @@ def open_bench(
         if command is None and not build_only:
             require_onnxruntime("to compare the results, or pass --build-only")
         plugin_types, gpu_memory = environment.pop("plugin_types", None), environment.pop("gpu_memory", None)
+        builds_on_gpu = environment.pop("builds_on_gpu", False)
         environment.update(system=f"{platform.system()} {platform.machine()}", fusionsplit=__version__)
         # The user's program may drive a board that takes one job at a time.
         pool.jobs = options.get("jobs") or (
@@ -123,6 +126,7 @@ def open_bench(
             subject=subject,
             shapes_guessed=not resolved,
             build_only=build_only,
+            builders_share_a_gpu=builds_on_gpu and len(options.get("devices", ())) < 2,
             environment=environment,
             plugin_types=plugin_types,
             scratch=scratch,
@@ -144,7 +148,7 @@ def open_bench(
             progress.say(f"Resuming from {len(bench.ledger.records)} probes in {journal.folder}.")
         if budget.time_limit:
             left = budget.time_limit - (time.monotonic() - started)
-            timer = threading.Timer(left, pool.cancel, [OutOfBudget("--time-limit was reached")])
+            timer = threading.Timer(left, _time_is_up, [pool, tracer])
             timer.daemon = True
             timer.start()
             stack.callback(timer.cancel)
@@ -152,6 +156,12 @@ def open_bench(
             yield bench
         finally:
             journal.close()
+
+
+def _time_is_up(pool: Pool, tracer: Tracer) -> None:
+    reason = OutOfBudget("--time-limit was reached")
+    pool.cancel(reason)
+    tracer.close(reason)
 
 
 def _default_jobs(model: Model, gpu_memory: int | None, options: Options) -> int:

@@ -67,6 +67,8 @@ class EngineLab(Lab):
         """A lab for other profiles or settings that is as hard to fool as this one."""
         lab = EngineLab(self.bench, subject)
         lab.flakiness = self.flakiness
+        if subject.model is self.subject.model and subject.cutter.profiles == self.subject.cutter.profiles:
+            lab.rigour = self.rigour
         lab.plugin = self.plugin  # type: ignore[method-assign]
         return lab
 
@@ -224,7 +226,10 @@ class EngineLab(Lab):
             self.builds_vary = True
         verdict = replace(verdict, seconds=seconds)
         words, nodes = self.menu.in_words(self.whole, placement), sum(job.nodes for job in jobs)
-        bench.ledger.record("confirm" if placement else "baseline", words, nodes, len(jobs), verdict, log)
+        phase = (
+            "confirm" if placement else "baseline" if self.subject is bench.subject else bench.ledger.phase
+        )
+        bench.ledger.record(phase, words, nodes, len(jobs), verdict, log)
         return verdict, passes
 
     def _run_repeatedly(

@@ -80,8 +80,13 @@ class Menu:
         return [self.cutter.labels[self.cutter.steps[position]] for position in window]
 
     def in_words(self, window: range, placement: Placement) -> str:
-        subject = "the model" if window == self.whole else f"nodes {window.start + 1}-{window.stop}"
-        placement = frozenset(each for each in placement if self._position(each) in window)
+        steps, copied = self.cutter.steps, self.cutter.roles.derived
+        subject = (
+            "the model" if window == self.whole else f"nodes {steps[window[0]] + 1}-{steps[window[-1]] + 1}"
+        )
+        placement = frozenset(
+            each for each in placement if each.tensor in copied or self._position(each) in window
+        )
         if len(placement) > 2:
             return f"{subject} with {len(placement)} barriers"
         return " with ".join(filter(None, [subject, " and ".join(map(in_words, sorted(placement)))]))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fusionsplit.barrier import NONE
-from fusionsplit.errors import BadInput
+from fusionsplit.errors import BadInput, Unavailable
 from fusionsplit.graph.cut import Cutter
 from fusionsplit.lab.engines import EngineLab
 from fusionsplit.lab.subject import Subject
@@ -20,17 +20,18 @@ def in_fp32(settings: Settings) -> Settings:
 
 
 def passing_workarounds(lab: EngineLab, fault: range | None) -> Iterator[dict[str, str]]:
-    """Each is tried on the failing window first, which spares most builds of the whole model."""
+    """Each is confirmed as a cure would be. Trying the failing window first spares most whole builds."""
     for name, how, subjects in _alternatives(lab.subject):
         lab.announce("workarounds", len(subjects))
         labs = [lab.variant(subject) for subject in subjects]
         try:
-            if all(
-                each.probe(window, NONE).passed for window in (fault or lab.whole, lab.whole) for each in labs
-            ):
+            in_window = (
+                fault is None or fault == lab.whole or all(each.probe(fault, NONE).passed for each in labs)
+            )
+            if in_window and all(each.confirm(NONE).passed for each in labs):
                 yield {"name": name, "how": how}
-        except BadInput:
-            continue  # this release lacks the setting
+        except (BadInput, Unavailable):
+            continue  # this release lacks the setting, or memory ran out
 
 
 def _alternatives(subject: Subject) -> Iterator[tuple[str, str, list[Subject]]]:

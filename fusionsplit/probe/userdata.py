@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from fusionsplit.errors import BadInput
-from fusionsplit.shapes.declared import MAX_TENSOR_BYTES, Input, declared_inputs, unknown_input
+from fusionsplit.shapes.declared import MAX_INPUT_BYTES, Input, declared_inputs, unknown_input
 
 Arrays = dict[str, np.ndarray]
 
@@ -48,8 +48,8 @@ def _read_npz(path: Path) -> Arrays:
     arrays = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            if member.file_size > MAX_TENSOR_BYTES:
-                raise ValueError(f"{member.filename!r} is past the limit of {MAX_TENSOR_BYTES >> 30} GiB")
+            if member.file_size > MAX_INPUT_BYTES:
+                raise ValueError(f"{member.filename!r} is past the limit of {MAX_INPUT_BYTES >> 30} GiB")
             with archive.open(member) as file:
                 arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(
                     file, allow_pickle=False

@@ -14,7 +14,7 @@ from fusionsplit.profiles import Shape
 from fusionsplit.shapes.syntax import format_shape
 
 #: The largest input tensor that is accepted.
-MAX_TENSOR_BYTES = 16 << 30
+MAX_INPUT_BYTES = 16 << 30
 
 
 @dataclass(frozen=True)

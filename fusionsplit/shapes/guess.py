@@ -14,7 +14,7 @@ import onnx
 
 from fusionsplit.errors import BadInput
 from fusionsplit.profiles import Profile, Shape, ShapeRange
-from fusionsplit.shapes.declared import MAX_TENSOR_BYTES, Input, declared_inputs
+from fusionsplit.shapes.declared import MAX_INPUT_BYTES, Input, declared_inputs
 from fusionsplit.shapes.resolve import resolve_profiles
 
 
@@ -85,7 +85,7 @@ def guess_profiles(graph: onnx.GraphProto, accepts: Callable[[dict[str, Shape]],
     def runs(sizes: dict[str, int]) -> bool:
         shapes = _shapes(layout, sizes)
         volumes = [math.prod(shapes[name]) * each.dtype.itemsize for name, each in inputs.items()]
-        return max(volumes) * BATCH_RANGES[-1][-1] <= MAX_TENSOR_BYTES and accepts(shapes)
+        return max(volumes) * BATCH_RANGES[-1][-1] <= MAX_INPUT_BYTES and accepts(shapes)
 
     chosen = next((each for each in _attempts(meanings) if runs(_opt(each))), None)
     if chosen is None:

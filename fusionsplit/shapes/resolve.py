@@ -8,7 +8,7 @@ import onnx
 
 from fusionsplit.errors import BadInput
 from fusionsplit.profiles import Profile, Shape, ShapeRange
-from fusionsplit.shapes.declared import MAX_TENSOR_BYTES, Input, declared_inputs, unknown_input
+from fusionsplit.shapes.declared import MAX_INPUT_BYTES, Input, declared_inputs, unknown_input
 from fusionsplit.shapes.syntax import as_profiles, as_shape, format_shape, format_shapes
 
 
@@ -115,8 +115,8 @@ def _check_sizes(declared: Input, shape: Shape, where: str) -> None:
     given = f"{where}: {declared.name!r} at {format_shape(shape)}"
     if any(size < 0 for size in shape):
         raise BadInput(f"{given} has a negative dimension. Give the real sizes.")
-    if math.prod(filter(None, shape)) * declared.dtype.itemsize > MAX_TENSOR_BYTES:
-        raise BadInput(f"{given} is past the limit of {MAX_TENSOR_BYTES >> 30} GiB for one tensor.")
+    if math.prod(filter(None, shape)) * declared.dtype.itemsize > MAX_INPUT_BYTES:
+        raise BadInput(f"{given} is past the limit of {MAX_INPUT_BYTES >> 30} GiB for one tensor.")
 
 
 def _check_shared_dimensions(inputs: dict[str, Input], profile: Profile, where: str) -> None:
