@@ -1,6 +1,8 @@
 """Outputs that appear whole or not at all, and never replace anything that is not ours."""
 
+import hashlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -10,6 +12,7 @@ from pathlib import Path
 from fusionsplit.errors import BadInput
 
 MANIFEST = ".fusionsplit"
+HASHED_BYTES = 4 << 20
 
 
 def check_output_file(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -26,14 +29,19 @@ def check_output_folder(folder: Path, inputs: Iterable[Path] = ()) -> None:
             raise BadInput(f"The output {folder} is or holds the input {source}; choose another.")
     if not folder.exists():
         return
+    if os.path.ismount(folder) or Path.cwd().is_relative_to(folder.resolve()):
+        raise BadInput(
+            f"The output {folder} is a mount point or holds the current folder, and cannot be replaced as a "
+            "whole; name a new folder inside it."
+        )
     if not folder.is_dir():
         raise BadInput(f"The output {folder} is a file; give a folder.")
     try:
         ours = json.loads((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, ValueError):
         ours = {}
-    for name, size in _sizes(folder):
-        if ours.get(name) != size:
+    for name, stamp in _stamps(folder):
+        if ours.get(name) != stamp:
             raise BadInput(f"The output folder {folder} holds other files, such as {name}; choose another.")
 
 
@@ -71,7 +79,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 def publish_folder(draft: Path, folder: Path) -> None:
     """Move a finished draft, on the same file system, into place."""
     folder = folder.resolve()
-    (draft / MANIFEST).write_text(json.dumps(dict(_sizes(draft))), encoding="utf-8")
+    (draft / MANIFEST).write_text(json.dumps(dict(_stamps(draft))), encoding="utf-8")
     check_output_folder(folder)
     earlier = draft.with_name(draft.name + "-replaced")
     if folder.exists():
@@ -80,7 +88,13 @@ def publish_folder(draft: Path, folder: Path) -> None:
     shutil.rmtree(earlier, ignore_errors=True)
 
 
-def _sizes(folder: Path) -> Iterator[tuple[str, int]]:
+def _stamps(folder: Path) -> Iterator[tuple[str, int | str]]:
+    """What shows an edit and survives a copy: a hash, or for a large file its size."""
     for path in folder.rglob("*"):
         if not path.is_dir() and path != folder / MANIFEST:
-            yield path.relative_to(folder).as_posix(), path.lstat().st_size
+            size = path.lstat().st_size
+            small = size < HASHED_BYTES and path.is_file()
+            yield (
+                path.relative_to(folder).as_posix(),
+                hashlib.sha256(path.read_bytes()).hexdigest() if small else size,
+            )

@@ -59,7 +59,7 @@ class Tracer:
                 return worker.call("run", self._loaded[key], feeds, timeout=TIMEOUT)
             except CallFailed as failure:
                 self._check()
-                lost = not worker.alive or "allocate" in str(failure) or "out of memory" in str(failure)
+                lost = not worker.alive or "alloc" in str(failure) or "out of memory" in str(failure)
                 raise (GaveUp if lost else Rejected)(str(failure)) from None
 
     def close(self, reason: Exception | None = None) -> None:

@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 from fusionsplit.barrier import NONE, Barrier
-from fusionsplit.lab.engines import FAILURE_CHECKS, PROOF_PASSES
+from fusionsplit.lab.proving import FAILURE_CHECKS, PROOF_PASSES
 from fusionsplit.search.flaky import Flakiness
 from fusionsplit.search.repair import Search
 from fusionsplit.verdict import Verdict

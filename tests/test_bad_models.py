@@ -266,6 +266,21 @@ def test_a_model_past_a_limit_is_refused_before_allocating(tmp_path, write, caus
     assert_refused(path, cause, preexec_fn=cap_memory, env=environment)
 
 
+@needs_posix
+def test_shapes_past_the_limit_are_refused_before_allocating(tmp_path):
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    arguments = ["auto", case_path("head_dot"), "--optShapes=x:1000000000x64"]
+    result = cli(*arguments, cwd=tmp_path, preexec_fn=cap_memory, env=environment)
+    assert (result.returncode, "limit of 16 GiB" in result.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_a_constant_of_the_wrong_type():
+    model = parse("g (float[2] x) => (float[2] y) { c = Constant<value_float = 1.0>() y = Add(x, c) }")
+    model.graph.node[0].attribute[0].name = "value"
+    with pytest.raises(BadInput, match="does not hold one value"):
+        load(model)
+
+
 def nested(levels):
     model = parse("g (bool c, float[2] x) => (float[2] y0) { y0 = Relu(x) }")
     graph = model.graph

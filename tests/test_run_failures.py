@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, cli, script, stand_in
 
 import fusionsplit
-from fusionsplit.lab import engines
+from fusionsplit.lab import proving
 
 MODEL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -39,8 +39,8 @@ def model(gain=2):
 @pytest.fixture
 def fault(monkeypatch):
     """Sets the stand-in's fault. Three processes stand for the twenty of a proof."""
-    monkeypatch.setattr(engines, "PROOF_PASSES", 3)
-    monkeypatch.setattr(engines, "FAILURE_CHECKS", 1)
+    monkeypatch.setattr(proving, "PROOF_PASSES", 3)
+    monkeypatch.setattr(proving, "FAILURE_CHECKS", 1)
 
     def inject(**fields):
         for name, value in stand_in(**fields).items():
@@ -59,7 +59,7 @@ def placed(report):
 
 
 def test_a_healthy_model_passes_twenty_processes_and_points_to_the_calling_code(tmp_path, fault, monkeypatch):
-    monkeypatch.setattr(engines, "PROOF_PASSES", 20)
+    monkeypatch.setattr(proving, "PROOF_PASSES", 20)
     report = auto(tmp_path, TWO)
     assert (report.status, report.verified, report.passing_runs, report.barriers) == (
         "healthy",
@@ -106,7 +106,7 @@ def test_the_confirmation_runs_shapes_that_the_search_did_not(tmp_path, fault):
 
 
 def test_a_fault_that_needs_one_shape_after_another_is_caught(tmp_path, fault, monkeypatch):
-    monkeypatch.setattr(engines, "PROOF_PASSES", 20)
+    monkeypatch.setattr(proving, "PROOF_PASSES", 20)
     fault(edge=EDGE, effect="scale", by=2, when="max-then-min")
     result = fusionsplit.check(model(), ONE)
     assert (result.status, result.verdict.shapes["x"]) == ("failing", [1, 4])

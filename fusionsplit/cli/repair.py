@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from fusionsplit.barrier import KINDS
 from fusionsplit.cli.options import ShapesCommand, run_shape_option, settings_options, shape_options
 from fusionsplit.cli.progress import echo_lines, show_progress
 from fusionsplit.errors import BadInput
+from fusionsplit.search.parallel import in_background
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
@@ -54,7 +56,13 @@ def probe_options(command: Command) -> Command:
 
 def _run(job: Command, **arguments: Any) -> Any:
     with show_progress(arguments["verbose"]) as progress:
-        return job(progress=progress, **arguments)
+        if sys.platform != "win32":
+            return job(progress=progress, **arguments)
+        # There, Ctrl-C does not interrupt a wait for a worker. Leaving ends the workers as a kill would.
+        future = in_background(lambda: job(progress=progress, **arguments))
+        while not future.done():
+            time.sleep(0.05)
+        return future.result()
 
 
 @click.command(cls=ShapesCommand)

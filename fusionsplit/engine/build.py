@@ -94,9 +94,10 @@ class Network:
     def _profile(self, ranges: dict[str, Any]) -> Any:
         profile = builder().create_optimization_profile()
         for tensor in self._inputs():
-            if tensor.name in ranges:
+            name = compat.onnx_name(tensor.name, ranges)
+            if name in ranges:
                 setter = profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape
-                setter(tensor.name, *ranges[tensor.name])
+                setter(tensor.name, *ranges[name])
         return profile
 
     def _invent_ranges(self) -> None:

@@ -7,7 +7,7 @@ import functools
 import importlib
 import importlib.util
 import os
-from typing import Any
+from typing import Any, Container
 
 import numpy as np
 
@@ -95,6 +95,11 @@ def numpy_type(dtype: Any) -> np.dtype:
     if dtype.name not in _NUMPY_TYPES:
         raise BadInput(f"Engine inputs and outputs of type {dtype.name} are not supported.")
     return np.dtype(_NUMPY_TYPES[dtype.name])
+
+
+def onnx_name(name: str, known: Container[str]) -> str:
+    """The parser renames an input that is also an output from x to __x."""
+    return name[2:] if name not in known and name.startswith("__") else name
 
 
 def member(enum: str, name: str, flag: str) -> Any:

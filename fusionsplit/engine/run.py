@@ -58,7 +58,7 @@ class StageEngine:
         if poison:
             self._move_buffers()
         for name in self._inputs:
-            self._bind_input(context, name, tensors[name])
+            self._bind_input(context, name, tensors[compat.onnx_name(name, tensors)])
         outputs = {name: self._bind_output(context, name, poison) for name in self._outputs}
         if self._activations is not None:
             size = compat.device_memory_size(self._engine)

@@ -51,7 +51,8 @@ class Fact:
         if self.dims is None:
             return onnx.helper.make_tensor_type_proto(self.elem_type, None)
         shape = [dim if dim is None or isinstance(dim, int) else name(dim) for dim in self.dims]
-        return onnx.helper.make_tensor_type_proto(self.elem_type, shape)
+        fitting = [None if isinstance(dim, int) and abs(dim) >> 63 else dim for dim in shape]
+        return onnx.helper.make_tensor_type_proto(self.elem_type, fitting)
 
 
 class Unknown(Exception):

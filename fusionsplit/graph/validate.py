@@ -13,6 +13,8 @@ from fusionsplit.graph.limits import check_graph_size, check_tensor_size
 from fusionsplit.graph.walk import constant_names, node_labels, subgraphs, topological_order
 from fusionsplit.graph.weights import byte_count, stored_tensors
 
+_CONSTANT_TYPES = {name: int(each.type) for name, each in onnx.defs.get_schema("Constant").attributes.items()}
+
 
 def validate(proto: onnx.ModelProto) -> None:
     if not proto.graph.output:
@@ -71,12 +73,19 @@ def _definitions(graph: onnx.GraphProto) -> dict[str, int]:
     words = [graph.name, *(dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)]
     for index, node in enumerate(graph.node):
         words += [node.name, node.op_type, node.domain, *(attribute.name for attribute in node.attribute)]
+        if node.op_type == "Constant" and not node.domain:
+            _check_constant(node)
         for name in filter(None, node.output):
             if name in defined:
                 raise BadInput(f"Tensor {name!r} is defined twice.")
             defined[name] = index
     _check_text([*words, *defined])
     return defined
+
+
+def _check_constant(node: onnx.NodeProto) -> None:
+    if len(node.attribute) != 1 or node.attribute[0].type != _CONSTANT_TYPES.get(node.attribute[0].name):
+        raise BadInput(f"It is corrupt: the Constant node {node.name!r} does not hold one value.")
 
 
 def _check_text(words: list[str]) -> None:

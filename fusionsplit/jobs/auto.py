@@ -1,8 +1,10 @@
 """The main job: model -> baseline verdict -> locate -> cure -> confirm -> write."""
 
 import contextlib
+import os
 import re
 import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +21,7 @@ from fusionsplit.graph.model import load, source_files, write_models
 from fusionsplit.jobs.expect import expectation, require_expected
 from fusionsplit.jobs.results import HEALTHY, advice, new_report, publish
 from fusionsplit.lab.base import Lab, Proof
-from fusionsplit.lab.bench import Budget, open_bench
+from fusionsplit.lab.bench import Bench, Budget, open_bench
 from fusionsplit.lab.commands import CommandLab
 from fusionsplit.lab.engines import EngineLab
 from fusionsplit.lab.ledger import LOGS, OutOfBudget
@@ -59,7 +61,7 @@ def auto(
     check_output_folder(folder, source_files(source))
     words = None if check is None else command_words(check)
     budget = Budget(max_builds, time_limit)
-    command = words and (words, expect, [Path(word).read_bytes() for word in words if _is_script(word)])
+    command = words and (words, expect, _program_versions(words))
     with open_bench(
         source, profiles, options, output=folder, resumable=True, budget=budget, command=command
     ) as bench:
@@ -155,6 +157,8 @@ def _write(lab: Lab, search: Search, found: dict[str, Any], folder: Path) -> Rep
     if search.confirmed is not None:
         proof = lab.proof(search.confirmed)
         found.update(status="fixed", barriers=describe(model.proto, search.confirmed), minimal=search.minimal)
+    if proof is None:
+        _keep_earlier_repair(bench, folder)
     report = new_report(lab, proof=proof, **found)
     (draft := bench.scratch / "result").mkdir()
     # Copied, not moved: until the result is in place, the journal must stay whole.
@@ -167,6 +171,14 @@ def _write(lab: Lab, search: Search, found: dict[str, Any], folder: Path) -> Rep
     return publish(report, draft, folder, model.proto)
 
 
+def _keep_earlier_repair(bench: Bench, folder: Path) -> None:
+    """A result with nothing to deploy must not cost the user one that was proved."""
+    if any(folder.glob("*.onnx")):
+        kept = folder.resolve().with_name(f"{folder.resolve().name}.{time.strftime('%Y%m%d-%H%M%S')}")
+        folder.resolve().rename(kept)
+        bench.note(f"The earlier result in {folder} has been moved to {kept}.")
+
+
 def _kinds(kinds: Sequence[Kind], with_command: bool) -> list[Kind]:
     for kind in set(kinds).difference(KINDS):
         raise BadInput(f"There is no barrier kind {kind!r}; the kinds are {', '.join(KINDS)}.")
@@ -174,8 +186,7 @@ def _kinds(kinds: Sequence[Kind], with_command: bool) -> list[Kind]:
     return list(dict.fromkeys(kinds)) or [kind for kind in KINDS if kind != "split" or not with_command]
 
 
-def _is_script(word: str) -> bool:
-    """An edited script gives other verdicts, so its text is part of what a journal belongs to."""
-    with contextlib.suppress(OSError):
-        return Path(word).is_file() and Path(word).stat().st_size < 1 << 20
-    return False
+def _program_versions(words: list[str]) -> list[tuple[int, int]]:
+    """A rebuilt program or an edited script gives other verdicts, so its journal must not serve."""
+    files = filter(os.path.isfile, [str(shutil.which(words[0])), *words[1:]])
+    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]

@@ -15,9 +15,10 @@ from fusionsplit.graph import marks
 from fusionsplit.graph.model import digest
 from fusionsplit.graph.reader import read_proto
 from fusionsplit.lab.base import Lab, Proof
-from fusionsplit.lab.engines import TIMING_CACHE
 from fusionsplit.lab.plugin import PYTHON
+from fusionsplit.lab.proving import TIMING_CACHE
 from fusionsplit.probe.calibration import calibration_for
+from fusionsplit.profiles import ShapeRange
 from fusionsplit.report.deploy import write_deploy_files
 from fusionsplit.report.html import write_html
 from fusionsplit.report.schema import FILE_NAME, Report
@@ -100,7 +101,7 @@ def _limits(lab: Lab, passed: Verdict | None) -> list[str]:
     if lab.flakiness.seen:
         notes.append(
             f"The failure is flaky: it showed in {lab.flakiness.failures} of {lab.flakiness.runs} runs of "
-            f"one candidate, so a cure had to pass {lab.flakiness.proof_passes()} times."
+            f"one candidate, so confirmations were repeated up to {lab.flakiness.proof_passes()} times."
         )
     if passed is None:
         return notes
@@ -108,6 +109,14 @@ def _limits(lab: Lab, passed: Verdict | None) -> list[str]:
         notes.append("Only the check command judged this: fusionsplit did not compare the numbers.")
     elif lab.bench.build_only:
         notes.append("Only the build was verified: an engine that builds can still give wrong numbers.")
+    else:
+        ran = [(run.profile, run.shapes) for run in passed.runs]
+        for index, profile in enumerate(lab.subject.cutter.profiles):
+            for bound in ShapeRange._fields:
+                if (index, {name: list(getattr(each, bound)) for name, each in profile.items()}) not in ran:
+                    notes.append(
+                        f"The {bound} shapes of profile {index} were not run: onnxruntime rejects them."
+                    )
     for note in dict.fromkeys(run.note for run in passed.runs if run.note):
         count = sum(run.note == note for run in passed.runs)
         notes.append(f"In {count} of {len(passed.runs)} runs: {note}.")

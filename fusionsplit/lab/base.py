@@ -1,7 +1,6 @@
 """What both oracles share: the barriers on offer, remembered confirmations, and watching for luck."""
 
 import tempfile
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -48,8 +47,8 @@ class Lab(ABC):
         self._memo = Memo()
         #: Placements that a probe of the whole model passed, to notice when a confirmation disagrees.
         self._passed: set[Placement] = set()
-        # Only the confirmations of the job's own subject are found again by a later command.
-        self._name = "" if subject is bench.subject else uuid.uuid4().hex
+        # A journal belongs to the job's own subject, and holds the confirmations of its variants too.
+        self._name = "" if subject is bench.subject else subject.fingerprint()
 
     def kinds(self) -> Sequence[Kind]:
         return [
@@ -74,13 +73,17 @@ class Lab(ABC):
         if window != self.whole:
             return self._probe(window, placement)
         if ("proof", placement) in self._memo:
-            return self.confirm(placement)
+            return self.proof(placement).verdict
         verdict = self._probe(window, placement)
         if verdict.passed:
             self._passed.add(placement)
         return verdict
 
     def confirm(self, placement: Placement) -> Verdict:
+        if placement and 0 < self.proof(placement).passes < self.flakiness.proof_passes():
+            # Flakiness has shown since this passed.
+            self._memo.forget(("proof", placement))
+            self.bench.journal.entries.pop(self._proof_key(placement))
         return self.proof(placement).verdict
 
     def proof(self, placement: Placement) -> Proof:

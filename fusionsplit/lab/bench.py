@@ -121,6 +121,7 @@ def open_bench(
             else ""
         )
         journal = Journal(folder or scratch / "journal", search)
+        stack.callback(journal.release)
         limits = HangLimits(options.get("timeout"))
         bench = Bench(
             subject=subject,
@@ -152,10 +153,7 @@ def open_bench(
             timer.daemon = True
             timer.start()
             stack.callback(timer.cancel)
-        try:
-            yield bench
-        finally:
-            journal.close()
+        yield bench
 
 
 def _time_is_up(pool: Pool, tracer: Tracer) -> None:

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import shutil
+import sqlite3
 import threading
 from pathlib import Path
 from typing import Any
 
-from fusionsplit.errors import BadInput
+from fusionsplit.errors import BadInput, Unavailable
 from fusionsplit.probe.pool import Cancelled
 
 FORMAT = 1
@@ -46,6 +47,9 @@ class Journal:
         self._header = {"format": FORMAT, "search": search}
         self._lock = threading.Lock()
         self._closed = False
+        self._claim: sqlite3.Connection | None = None
+        if self._file.exists():
+            self._claim_folder()
         header, *entries = _read(self._file) or [None]
         self._started = header == self._header
         self.entries: dict[str, Any] = {entry["key"]: entry["value"] for entry in entries if self._started}
@@ -72,25 +76,46 @@ class Journal:
         with self._lock:
             self._closed = True
 
+    def release(self) -> None:
+        self.close()
+        if self._claim is not None:
+            self._claim.close()
+
     def discard(self) -> None:
         self.close()
-        self._clear()
+        if self._claim is not None:
+            self._clear()
+            self.release()
+            shutil.rmtree(self.folder)
+
+    def _claim_folder(self) -> None:
+        """Keep other commands out. SQLite's is the one file lock that is portable and ends with a kill."""
+        self.folder.mkdir(exist_ok=True)
+        self._file.touch()
+        claim = sqlite3.connect(self.folder / "lock", timeout=0, check_same_thread=False)
+        try:
+            claim.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            claim.close()
+            raise Unavailable(
+                f"Cannot lock {self.folder} ({error}): is another search writing the same output?"
+            ) from None
+        self._claim = claim
 
     def _clear(self) -> None:
-        if self._file.exists():
-            # The journal goes last, so that what a kill leaves is still known to be ours.
-            self._file.write_bytes(b"")
-            for path in self.folder.iterdir():
-                if path.is_dir():
-                    shutil.rmtree(path)
-            shutil.rmtree(self.folder)
+        # The journal itself stays, so that what a kill leaves is still known to be ours.
+        self._file.write_bytes(b"")
+        for path in self.folder.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
 
     def _start(self) -> None:
         if self._closed:
             raise Cancelled
         if not self._started:
+            if self._claim is None:
+                self._claim_folder()
             self._clear()
-            self.folder.mkdir(exist_ok=True)
             self._file.write_text(json.dumps(self._header), encoding="utf-8")
             self._started = True
 

@@ -16,6 +16,9 @@ class Memo:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._futures
 
+    def forget(self, key: Hashable) -> None:
+        self._futures.pop(key, None)
+
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         with self._lock:
             mine = key not in self._futures

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fusionsplit.probe.reference import Reference
+from fusionsplit.probe.reference import HOLDS_NAN, Reference
 from fusionsplit.probe.samples import Sample, sample_from_json
 from fusionsplit.verdict import Verdict
 
@@ -42,6 +42,12 @@ class Rigour:
         if not failure.history:
             return self
         history = tuple(map(sample_from_json, failure.history))
+        if (
+            failure.step == "compare"
+            and not failure.message.endswith(HOLDS_NAN)
+            and history[-1].given is None
+        ):
+            reference.insist_on(history[-1])
         usual = self.samples(reference, confirming=not is_baseline)
         reordered = list(history) != usual[: len(history)]
         known = not reordered and any(history[-1] in each for each in self.histories)

@@ -21,7 +21,7 @@ def in_fp32(settings: Settings) -> Settings:
 
 def passing_workarounds(lab: EngineLab, fault: range | None) -> Iterator[dict[str, str]]:
     """Each is confirmed as a cure would be. Trying the failing window first spares most whole builds."""
-    for name, how, subjects in _alternatives(lab.subject):
+    for name, how, subjects in _alternatives(lab.subject, lab.bench.environment["tensorrt"]):
         lab.announce("workarounds", len(subjects))
         labs = [lab.variant(subject) for subject in subjects]
         try:
@@ -31,10 +31,10 @@ def passing_workarounds(lab: EngineLab, fault: range | None) -> Iterator[dict[st
             if in_window and all(each.confirm(NONE).passed for each in labs):
                 yield {"name": name, "how": how}
         except (BadInput, Unavailable):
-            continue  # this release lacks the setting, or memory ran out
+            continue  # the config script or the memory does not allow it
 
 
-def _alternatives(subject: Subject) -> Iterator[tuple[str, str, list[Subject]]]:
+def _alternatives(subject: Subject, release: str) -> Iterator[tuple[str, str, list[Subject]]]:
     cutter, settings = subject.cutter, subject.settings
 
     def with_profiles(profiles: list[Profile]) -> Subject:
@@ -49,7 +49,7 @@ def _alternatives(subject: Subject) -> Iterator[tuple[str, str, list[Subject]]]:
     if static != cutter.profiles:
         how = f"Give each shape that you need a profile of its own, as in: {format_flags(static)}"
         yield "static profiles", how, [with_profiles(static)]
-    if settings.optimization_level != 0:
+    if settings.optimization_level != 0 and not release.startswith("TensorRT 8.5"):
         lower = replace(subject, settings=replace(settings, optimization_level=0))
         yield "a lower optimisation level", "Build with --builderOptimizationLevel=0.", [lower]
     if in_fp32(settings) != settings:

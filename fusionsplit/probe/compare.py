@@ -12,6 +12,10 @@ from fusionsplit.settings import Settings
 FP16_MAX = 65504.0
 #: At or below this a value is an attention mask. It would drown the norm, and FP16 saturates it.
 MASKED = -1e9
+#: Masks of -10000 are common too, but could be real values.
+SMALLEST_MASK = -5e3
+#: Rounding is harder on single small values than on the norm.
+ELEMENTWISE_LENIENCE = 10
 
 
 class Precision(NamedTuple):
@@ -74,5 +78,18 @@ def relative_error(actual: np.ndarray, expected: np.ndarray, envelope: Envelope 
         # Where terms cancel, the reference is itself only rounding noise, which a few draws do not span.
         width = np.where(np.isfinite(high - low), high - low, 0)
         slack = np.where((low < 0) & (high > 0), 2 * width, 0)
-        distance = np.linalg.norm(actual - np.clip(actual, low - slack, high + slack))
-        return float(distance / max(float(np.linalg.norm(expected)), 1e-30)) if distance else 0.0
+        distance = actual - np.clip(actual, low - slack, high + slack)
+        if not distance.any():
+            return 0.0
+        overall = float(np.linalg.norm(distance)) / max(float(np.linalg.norm(expected)), 1e-30)
+        return max(overall, _elementwise_error(distance, expected) / ELEMENTWISE_LENIENCE)
+
+
+def _elementwise_error(distance: np.ndarray, expected: np.ndarray) -> float:
+    """Large values that are right, such as a detector's boxes, must not hide small ones that are wrong."""
+    sizes = np.abs(expected[(expected > SMALLEST_MASK) & (expected != 0)])
+    if not sizes.size:
+        return 0.0
+    # Far below the rest, a value is mostly rounding or underflow.
+    typical = max(np.median(sizes), 1e-3 * np.sqrt(np.mean(sizes**2)))
+    return float(np.sqrt(np.mean((distance / (np.abs(expected) + typical)) ** 2)))

@@ -94,6 +94,8 @@ class Pool:
         request = _Request(role, fresh, self.jobs if alone else 1)
         member = self._acquire(request, alone)
         try:
+            with self._changed:
+                self._supply(role)  # this may have been the spare
             member.ready.result()
             yield member.worker
         finally:
@@ -101,7 +103,7 @@ class Pool:
                 self._busy -= request.slots
                 member.leased = False
                 kept = sum(each.role == role and each.used for each in self._members)
-                dismissed = not member.worker.alive or kept > self.jobs
+                dismissed = not member.worker.alive or member.ready.exception() or kept > self.jobs
                 if dismissed:
                     self._members.remove(member)
                 self._changed.notify_all()
@@ -135,18 +137,22 @@ class Pool:
             self._admitted.append(self._queued.pop(0))
             self._busy += request.slots
             self._changed.notify_all()
-            for member in [each for each in self._members if alone and not each.leased]:
-                self._members.remove(member)
-                member.worker.close()
-            while (found := self._free_member(request)) is None:
-                self._supply(request.role)
-                self._wait()
-            self.check()
-            self._admitted.remove(request)
+            try:
+                for member in [each for each in self._members if alone and not each.leased]:
+                    self._members.remove(member)
+                    member.worker.close()
+                while (found := self._free_member(request)) is None:
+                    self._supply(request.role)
+                    self._wait()
+                self.check()
+            except BaseException:
+                self._busy -= request.slots
+                raise
+            finally:
+                self._admitted.remove(request)
+                self._changed.notify_all()
             self._keep_spare &= not (request.fresh and request.role == "builder")
             found.used = found.leased = True
-            self._supply(request.role)
-            self._changed.notify_all()
             return found
 
     def _wait(self) -> None:

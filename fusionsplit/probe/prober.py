@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fusionsplit.diagnose import signature
+from fusionsplit.errors import Unavailable
 from fusionsplit.probe.limits import HangLimits
 from fusionsplit.probe.pool import Pool, Role
 from fusionsplit.probe.process import CallFailed, Worker
@@ -35,20 +36,20 @@ _HARMLESS = re.compile(r"timing cache|timingCache|CUDA driver version is insuffi
 class _Steps:
     """One worker's way through a probe."""
 
-    def __init__(self, worker: Worker, limits: HangLimits) -> None:
-        self.worker, self._limits = worker, limits
+    def __init__(self, worker: Worker, limits: HangLimits, nodes: int) -> None:
+        self.worker, self._limits, self._nodes = worker, limits, nodes
         self.step: Step = "parse"
         self.log = self.last_log = ""
         worker.take_log()
 
-    def call(self, step: Step, method: str, *arguments: Any, nodes: int = 0) -> Any:
+    def call(self, step: Step, method: str, *arguments: Any) -> Any:
         self.step, started = step, time.monotonic()
         try:
-            result = self.worker.call(method, *arguments, timeout=self._limits.limit(step, nodes))
+            result = self.worker.call(method, *arguments, timeout=self._limits.limit(step, self._nodes))
         finally:
             self.last_log = self.worker.take_log()
             self.log += self.last_log
-        self._limits.observe(step, nodes, time.monotonic() - started)
+        self._limits.observe(step, self._nodes, time.monotonic() - started)
         return result
 
     def failure(self, cause: CallFailed) -> Verdict:
@@ -59,6 +60,9 @@ class _Steps:
             return Verdict("skip", self.step, message, "out of memory or disk space")
         sign = RUN_SIGNATURE if self.step == "run" else f"{self.step}: {signature(message)}"
         return Verdict("fail", self.step, message, sign)
+
+
+Attempt = Callable[[_Steps], Verdict]
 
 
 class Prober:
@@ -87,19 +91,16 @@ class Prober:
                 str(job.path),
                 asdict(job.settings),
                 job.barrier_nodes,
-                nodes=job.nodes,
             )
             with self._lock:
                 known = list(caches if fresh else self._caches)
             profiles = [{name: tuple(each) for name, each in profile.items()} for profile in job.profiles]
-            cache = steps.call(
-                "build", "build", profiles, engine and str(engine), known, job.calibration, nodes=job.nodes
-            )
+            cache = steps.call("build", "build", profiles, engine and str(engine), known, job.calibration)
             with self._lock:
                 self._caches = self._caches.difference(known) | {cache}
             return Verdict("pass")
 
-        return *self._in_worker("builder", fresh, attempt), cache
+        return *self._in_worker("builder", job.nodes, fresh, attempt), cache
 
     def merge_caches(self, caches: list[bytes]) -> bytes:
         if len(caches) == 1:
@@ -108,12 +109,12 @@ class Prober:
             return worker.call("merge_caches", caches)
 
     def run(self, job: RunJob, fresh: bool) -> tuple[Verdict, str]:
-        return self._in_worker("runner", fresh, lambda steps: _run(job, steps))
+        return self._in_worker("runner", job.nodes, fresh, lambda steps: _run(job, steps))
 
     def latency(self, job: RunJob, sample: Sample, shape_inputs: list[str]) -> float | None:
         """Milliseconds for one call, with the machine to itself; None when it does not run."""
         with self._pool.lease("runner", fresh=True, alone=True) as worker:
-            steps = _Steps(worker, self._limits)
+            steps = _Steps(worker, self._limits, job.nodes)
             try:
                 _load(job, steps)
                 steps.call("context", "context", False)
@@ -123,26 +124,33 @@ class Prober:
             finally:
                 worker.close()
 
-    def _in_worker(
-        self, role: Role, fresh: bool, attempt: Callable[[_Steps], Verdict]
+    def _in_worker(self, role: Role, nodes: int, fresh: bool, attempt: Attempt) -> tuple[Verdict, str]:
+        """Memory may run out only because of the probes beside this one, so that is tried again alone."""
+        try:
+            verdict, log = self._attempt(role, nodes, fresh, attempt, alone=False)
+            if verdict.passed or not _SHORT_OF_MEMORY.search(verdict.message + log):
+                return verdict, log
+        except Unavailable as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
+                raise
+        return self._attempt(role, nodes, fresh, attempt, alone=True)
+
+    def _attempt(
+        self, role: Role, nodes: int, fresh: bool, attempt: Attempt, alone: bool
     ) -> tuple[Verdict, str]:
-        for alone in (False, True):
-            with self._pool.lease(role, fresh, alone) as worker:
-                steps, started = _Steps(worker, self._limits), time.monotonic()
-                try:
-                    verdict = attempt(steps)
-                except CallFailed as cause:
-                    verdict = steps.failure(cause)
-                # Most CUDA errors are for good. Wrong numbers alone are not worth a new process.
-                if role == "runner":
-                    spent = fresh or verdict.step not in (None, "compare")
-                else:
-                    spent = verdict.status == "skip" or bool(_CUDA_LOST.search(verdict.message))
-                if spent:
-                    worker.close()
-            # Memory may have run out only because of the probes beside this one.
-            if verdict.passed or not _SHORT_OF_MEMORY.search(verdict.message + steps.last_log):
-                break
+        with self._pool.lease(role, fresh, alone) as worker:
+            steps, started = _Steps(worker, self._limits, nodes), time.monotonic()
+            try:
+                verdict = attempt(steps)
+            except CallFailed as cause:
+                verdict = steps.failure(cause)
+            # Most CUDA errors are for good. Wrong numbers alone are not worth a new process.
+            if role == "runner":
+                spent = fresh or verdict.step not in (None, "compare")
+            else:
+                spent = verdict.status == "skip" or bool(_CUDA_LOST.search(verdict.message))
+            if spent:
+                worker.close()
         return replace(verdict, seconds=time.monotonic() - started), steps.log
 
 

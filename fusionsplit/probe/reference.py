@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from onnx import TensorProto
 
 from fusionsplit.errors import Unavailable
 from fusionsplit.graph.cut import Cutter
@@ -26,6 +27,8 @@ CACHE_BYTES = 2 << 30
 #: A sample with a larger tensor is run on TensorRT, but not compared.
 LARGEST_TENSOR = 2 << 30
 ROUNDING_DRAWS = 16
+#: The one wrong result that shows without a reference.
+HOLDS_NAN = "holds NaN"
 
 
 @dataclass(frozen=True)
@@ -62,16 +65,21 @@ class Reference:
         self._model, self._cutter, self._given, self._tracer = model, cutter, given, tracer
         self._maker = InputMaker(proto)
         self._shape_inputs = cutter.facts.shape_inputs
-        self._outputs = [value.name for value in proto.graph.output]
+        # numpy has none of the types from BFLOAT16 on.
+        self._unfetchable = {
+            name for name, fact in cutter.facts.items() if fact.elem_type >= TensorProto.BFLOAT16
+        }
+        self._outputs = [value.name for value in proto.graph.output if value.name not in self._unfetchable]
         self._activations = [
             name
             for index in cutter.steps
             for name in proto.graph.node[index].output
-            if name and name not in cutter.roles.constant
+            if name and name not in cutter.roles.constant and name not in self._unfetchable
         ]
         self._random = random_tensors(proto, topological_order(proto.graph))
         ops = {node.op_type for node in all_nodes(proto.graph.node)}
-        self._precision = precision_of(settings, {fact.elem_type for fact in cutter.facts.values()}, ops)
+        types = {fact.elem_type for name, fact in cutter.facts.items() if name not in cutter.roles.constant}
+        self._precision = precision_of(settings, types, ops)
         self.tolerance = given.tolerance or self._precision.tolerance
         self._scaleless_int8 = settings.int8 and not settings.calib and "DequantizeLinear" not in ops
         self._calibrated = settings.calib is not None
@@ -91,6 +99,12 @@ class Reference:
                     samples += profile_samples(graph, self._shape_inputs, index, profile, seed, self._accepts)
                 self._samples[seed] = samples
             return self._samples[seed]
+
+    def insist_on(self, sample: Sample) -> None:
+        """A failure was found by comparing this sample, so no candidate may pass it uncompared."""
+        with self._lock:
+            self._traceable.add(sample)
+            self._untraceable.pop(sample, None)
 
     def may_run(self, sample: Sample) -> bool:
         return self._accepts(sample) is not False
@@ -115,7 +129,7 @@ class Reference:
                     and np.isnan(actual).any()
                     and not self._nan_is_right(sample, name)
                 ):
-                    return Comparison(False, math.inf, name, f"{name} holds NaN")
+                    return Comparison(False, math.inf, name, f"{name} {HOLDS_NAN}")
                 continue
             limit = min(self.tolerance, output_limit if name in self._outputs else math.inf)
             error = relative_error(actual, expected[name])
@@ -161,6 +175,8 @@ class Reference:
         return self._maker.make(dict(sample.shapes), sample.seed)
 
     def _accepts(self, sample: Sample) -> bool | None:
+        if not self._outputs:
+            return None
         if self._values(sample, self._outputs) is not None:
             return True
         return False if isinstance(self._untraceable[sample], Rejected) else None
@@ -180,9 +196,12 @@ class Reference:
         traced = self._values(sample, wanted) if wanted else {}
         expected = {**(traced or {}), **{name: own[name] for name in names if name in own}}
         if traced is None:
-            return expected, f"not compared: {_why(self._untraceable[sample])}"
+            return (
+                expected,
+                f"not compared: {_why(self._untraceable.get(sample, GaveUp('on inner tensors')))}",
+            )
         if missing := [name for name in names if name not in expected]:
-            return expected, f"not compared: {missing[0]} depends on a random op or is not a tensor"
+            return expected, f"not compared: {missing[0]} depends on a random op, or numpy cannot hold it"
         if blank := [name for name, value in expected.items() if value.size and (value != value).all()]:
             return expected, f"not compared: {blank[0]} is all NaN in onnxruntime too; give --inputs"
         return expected, ""
@@ -193,10 +212,14 @@ class Reference:
                 return None
             traced = self._cache.setdefault(sample, _Traced())
             self._cache.move_to_end(sample)
-            if missing := [name for name in names if name not in traced.values]:
+            if missing := [
+                name for name in names if name not in traced.values and name not in self._unfetchable
+            ]:
                 try:
                     traced.values.update(self._trace(sample, missing))
                 except (CannotLoad, Rejected, GaveUp) as error:
+                    if not set(missing) <= set(self._outputs):
+                        return None  # only a window goes without
                     if sample in self._traceable:  # going on would let a cure pass by not being compared
                         raise Unavailable(
                             f"onnxruntime failed on inputs that it ran before: {error}"

@@ -34,6 +34,7 @@ class BuildJob:
 class RunJob:
     engines: Sequence[Path]
     plugin: str | None
+    nodes: int
     outputs: list[str]
     samples: Sequence[Sample]
     #: None for a sample whose inputs are not known.

@@ -56,6 +56,9 @@ class Search:
         if passed:
             self.confirmed, self.uncured = placed, None
             self._drop_spare(placed)
+            # Free, unless what was seen meanwhile has raised the bar.
+            placed, self.confirmed = self.confirmed, None
+            self.confirmed = placed if self._problem.confirm(placed).passed else None
 
     def culprits(self) -> range:
         """The positions that fail by themselves, once `finish` has left a fault uncured."""
