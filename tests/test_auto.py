@@ -116,7 +116,7 @@ def test_check_fails_the_model_and_passes_its_repair(tmp_path):
     wider = [{"x": [[1, 1, 4], [3, 30, 4], [8, 64, 4]]}]
     fusionsplit.build(tmp_path / "model.patched", wider, output=tmp_path / "engines", build_only=True)
     second = fusionsplit.read_report(tmp_path / "engines").stages[1]
-    assert any(64 in each.max for each in second.profiles[0].values())
+    assert any((3, 8) == (each.opt[1], each.max[1]) for each in second.profiles[0].values())
 
 
 def test_a_bare_model_is_never_healthy_without_a_word_on_its_shapes(tmp_path):
@@ -165,7 +165,8 @@ def test_the_smallest_models_are_healthy(graph, tmp_path):
 
 
 def test_an_unknown_op_costs_no_search(tmp_path):
-    text = '<ir_version: 8, opset_import: ["": 17, "my": 1]> g (float[2] x) => (float[2] y) { t = Neg(x) y = my.Op(t) }'
+    text = """<ir_version: 8, opset_import: ["": 17, "my": 1]>
+        g (float[2] x) => (float[2] y) { t = Neg(x) y = my.Op(t) }"""
     report = fusionsplit.auto(onnx.parser.parse_model(text), output=tmp_path / "out", build_only=True)
     assert (report.status, report.baseline.step, report.builds) == ("not-fixed", "parse", 1)
 

@@ -41,7 +41,7 @@ def test_without_onnxruntime(tmp_path, monkeypatch):
 def test_with_an_interpreter_that_is_missing_or_bare(tmp_path):
     assert "Cannot run" in refused(tmp_path, "--python", tmp_path / "nothing")
     venv.create(tmp_path / "bare")
-    python = next((tmp_path / "bare").glob("*/python*"))
+    python = tmp_path / "bare" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     assert "No module named 'numpy'" in refused(tmp_path, "--python", python)
 
 

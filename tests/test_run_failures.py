@@ -114,8 +114,8 @@ def test_a_fault_that_needs_one_shape_after_another_is_caught(tmp_path, fault, m
 
 def test_a_hang_is_a_verdict(tmp_path, fault):
     fault(edge=EDGE, effect="hang")
-    report = auto(tmp_path, timeout=1, build_only=True)
-    assert (report.baseline.message, placed(report)) == ("hung: no answer in 1 s", [("output", "tb")])
+    report = auto(tmp_path, timeout=3, build_only=True)
+    assert (report.baseline.message, placed(report)) == ("hung: no answer in 3 s", [("output", "tb")])
 
 
 def test_running_out_of_memory_is_retried_and_never_blamed_on_the_model(tmp_path, fault):

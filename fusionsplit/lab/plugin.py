@@ -42,7 +42,11 @@ def try_plugin(bench: Bench, plugin: str) -> None:
     key = f"plugin trial {Path(plugin).name}"
     if key not in bench.journal.entries:
         bench.ledger.spend(1)
-        verdict, log, _ = bench.prober.build(job, None)
+        try:
+            verdict, log, _ = bench.prober.build(job, None)
+        except Unavailable:
+            bench.ledger.spend(-1)  # the plugin did not even register
+            raise
         bench.ledger.record(
             "trial", "a three-node model with a plugin", job.nodes, 1, verdict, log, whole=False
         )

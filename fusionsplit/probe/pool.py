@@ -141,8 +141,11 @@ class Pool:
                 for member in [each for each in self._members if alone and not each.leased]:
                     self._members.remove(member)
                     member.worker.close()
-                while (found := self._free_member(request)) is None:
+                while True:
+                    # First, since a worker can be ready before we would wait for it.
                     self._supply(request.role)
+                    if found := self._free_member(request):
+                        break
                     self._wait()
                 self.check()
             except BaseException:
