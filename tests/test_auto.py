@@ -116,7 +116,7 @@ def test_check_fails_the_model_and_passes_its_repair(tmp_path):
     wider = [{"x": [[1, 1, 4], [3, 30, 4], [8, 64, 4]]}]
     fusionsplit.build(tmp_path / "model.patched", wider, output=tmp_path / "engines", build_only=True)
     second = fusionsplit.read_report(tmp_path / "engines").stages[1]
-    assert any((3, 8) == (each.opt[1], each.max[1]) for each in second.profiles[0].values())
+    assert any((each.opt[1], each.max[1]) == (3, 8) for each in second.profiles[0].values())
 
 
 def test_a_bare_model_is_never_healthy_without_a_word_on_its_shapes(tmp_path):
