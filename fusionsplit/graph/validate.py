@@ -13,7 +13,14 @@ from fusionsplit.graph.limits import check_graph_size, check_tensor_size
 from fusionsplit.graph.walk import constant_names, node_labels, subgraphs, topological_order
 from fusionsplit.graph.weights import byte_count, stored_tensors
 
-_CONSTANT_TYPES = {name: int(each.type) for name, each in onnx.defs.get_schema("Constant").attributes.items()}
+_CONSTANT_TYPES = {
+    "value": onnx.AttributeProto.TENSOR,
+    "sparse_value": onnx.AttributeProto.SPARSE_TENSOR,
+    **{
+        f"value_{name}": onnx.AttributeProto.AttributeType.Value(name.upper())
+        for name in ("float", "floats", "int", "ints", "string", "strings")
+    },
+}
 
 
 def validate(proto: onnx.ModelProto) -> None:
