@@ -209,8 +209,16 @@ class Pool:
             return member.worker.call(method, *arguments, timeout=START_TIMEOUT)
         except CallFailed as failure:
             self.check()
-            log = member.worker.take_log()[-2000:]
-            raise Unavailable(f"TensorRT does not start ({failure}):\n{log}") from None
+            # Of a traceback, only the last line says anything to the user.
+            lines = [
+                line
+                for line in member.worker.take_log().splitlines()
+                if not line.startswith((" ", "Traceback"))
+            ]
+            where = self._python or "this interpreter"
+            raise Unavailable(
+                "\n".join([f"TensorRT does not start in {where} ({failure}).", *lines[-5:]])
+            ) from None
 
     def _announce(self, _: object) -> None:
         with self._changed:
