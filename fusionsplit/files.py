@@ -45,17 +45,25 @@ def check_output_folder(folder: Path, inputs: Iterable[Path] = ()) -> None:
             raise BadInput(f"The output folder {folder} holds other files, such as {name}; choose another.")
 
 
+def make_temporary_folder(beside: Path | None) -> Path:
+    """Beside an output, so that a rename reaches it; else among the system's temporary files."""
+    parent = beside.resolve().parent if beside else None
+    try:
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=".fusionsplit-", dir=parent))
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise BadInput(f"Cannot write {beside}: {error}") from None
+
+
 @contextmanager
 def staging_beside(path: Path) -> Iterator[Path]:
     """A temporary folder from which a rename reaches `path`."""
-    parent = path.resolve().parent
+    staging = make_temporary_folder(path)
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        staging = tempfile.TemporaryDirectory(prefix=".fusionsplit-", dir=parent)
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise BadInput(f"Cannot write {path}: {error}") from None
-    with staging:
-        yield Path(staging.name)
+        yield staging
+    finally:
+        shutil.rmtree(staging)
 
 
 @contextmanager

@@ -33,7 +33,8 @@ def new_report(lab: Lab, status: Any, proof: Proof | None = None, **fields: Any)
     bench, subject = lab.bench, lab.subject
     graph, records = subject.model.proto.graph, list(bench.ledger.records)
     nodes = max(1, len(graph.node))
-    outputs = [value for value in graph.output if value.name not in marks.extra_outputs(graph)]
+    extra = set(marks.extra_outputs(graph))
+    outputs = [value for value in graph.output if value.name not in extra]
     integers = [value for value in outputs if value.type.tensor_type.elem_type == onnx.TensorProto.INT64]
     report = Report(
         status=status,

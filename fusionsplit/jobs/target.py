@@ -17,7 +17,7 @@ from fusionsplit.lab.bench import Bench, open_bench
 from fusionsplit.lab.engines import EngineLab
 from fusionsplit.lab.options import Options
 from fusionsplit.placement.arguments import Profiles, StrPath
-from fusionsplit.report.schema import FILE_NAME, Report, Stage, read_report
+from fusionsplit.report.schema import FILE_NAME, Report, read_report
 from fusionsplit.report.summary import where
 from fusionsplit.settings import Settings
 
@@ -77,7 +77,7 @@ def proved(
         lab, caches = EngineLab(bench), []
         cutter, draft = bench.subject.cutter, bench.scratch / "draft"
         draft.mkdir()
-        stages = [Stage("model.onnx", cutter.profiles, list(cutter.facts.shape_inputs))]
+        stages = [bench.subject.as_stage()]
         if report is not None and folder is not None:
             same = _compare_environments(bench, report)
             if same and reuse_timings and report.timing_cache:

@@ -101,7 +101,7 @@ class CommandLab(Lab):
             stages = write_stages(subject.model, subject.cutter, placement, draft)
             check = self._checker(placement, "confirm", (stages, draft))
         else:
-            stages = [Stage("model.onnx", subject.cutter.profiles, list(subject.cutter.facts.shape_inputs))]
+            stages = [subject.as_stage()]
             check = self._checker(placement, "baseline", None)
         first, passes = check(0), flakiness.proof_passes() if placement else BASELINE_CHECKS
         verdict = flakiness.prove(first, check, passes)

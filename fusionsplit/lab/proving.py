@@ -103,8 +103,7 @@ class ProvingLab(Lab):
                 write_stages(subject.model, subject.cutter, placement, draft), draft, draft, placement
             )
         # The model is copied only if it turns out to be healthy.
-        stage = Stage("model.onnx", subject.cutter.profiles, list(subject.cutter.facts.shape_inputs))
-        return self.prove_stages([stage], None, draft)
+        return self.prove_stages([subject.as_stage()], None, draft)
 
     def _prove_once(
         self, jobs: list[BuildJob], engines: list[Path], placement: Placement, caches: Sequence[bytes]

@@ -20,6 +20,7 @@ from fusionsplit.probe.samples import Shapes
 from fusionsplit.probe.traced import exposing
 from fusionsplit.probe.userdata import check_inputs, load_arrays
 from fusionsplit.profiles import Profile, ShapeRange
+from fusionsplit.report.schema import Stage
 from fusionsplit.settings import Settings
 from fusionsplit.shapes.guess import guess_profiles
 from fusionsplit.shapes.resolve import needs_profiles, resolve_profiles, resolve_shapes
@@ -32,6 +33,10 @@ class Subject:
     cutter: Cutter
     settings: Settings
     given: Given
+
+    def as_stage(self) -> Stage:
+        """The model as it is, with no barriers."""
+        return Stage("model.onnx", self.cutter.profiles, list(self.cutter.facts.shape_inputs))
 
     def fingerprint(self) -> str:
         """Changes with anything here that could change a verdict."""

@@ -3,12 +3,11 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fusionsplit.errors import BadInput
+from fusionsplit.files import make_temporary_folder
 from fusionsplit.probe.process import DETACHED
 
 # Its standard input ends when we do. It retries because a dying worker may still be writing.
@@ -25,14 +24,7 @@ for _ in range(20):
 
 @contextmanager
 def scratch_folder(beside: Path | None = None) -> Iterator[Path]:
-    """Beside an output, so that results reach it by a rename; else among the system's temporary files."""
-    parent = beside.resolve().parent if beside else None
-    try:
-        if parent:
-            parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=".fusionsplit-", dir=parent))
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise BadInput(f"Cannot write {beside}: {error}") from None
+    folder = make_temporary_folder(beside)
     janitor = subprocess.Popen(
         [sys.executable, "-I", "-S", "-c", _JANITOR, str(folder)],
         stdin=subprocess.PIPE,

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper
 
+from fusionsplit.graph import marks
 from fusionsplit.graph.facts import Facts
 from fusionsplit.graph.walk import reads, subgraphs
 
@@ -42,7 +43,7 @@ def exposing(proto: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
     del copy.graph.output[:]
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     for node in all_nodes(copy.graph.node):
-        if node.op_type == "FusionBarrier":
+        if node.op_type == marks.OP_TYPE:
             node.op_type, node.domain = "Identity", ""
             del node.attribute[:]
     return copy
