@@ -81,8 +81,13 @@ def relative_error(actual: np.ndarray, expected: np.ndarray, envelope: Envelope 
         distance = actual - np.clip(actual, low - slack, high + slack)
         if not distance.any():
             return 0.0
-        overall = float(np.linalg.norm(distance)) / max(float(np.linalg.norm(expected)), 1e-30)
+        overall = _norm(distance) / max(_norm(expected), 1e-30)
         return max(overall, _elementwise_error(distance, expected) / ELEMENTWISE_LENIENCE)
+
+
+def _norm(values: np.ndarray) -> float:
+    """Not `np.linalg.norm`, whose BLAS threads then spin on every core."""
+    return float(np.sqrt(np.square(values).sum()))
 
 
 def _elementwise_error(distance: np.ndarray, expected: np.ndarray) -> float:
