@@ -28,14 +28,17 @@ class Fault:
     step: str = "build"
     #: A window's own fault, which the whole model does not have.
     only_in_windows: bool = False
+    #: Nothing in the graph tells its place from the same place in other blocks.
+    in_weights: bool = False
 
 
 class Simulated:
     def __init__(
-        self, size, faults, *, harmful=(), kinds=("plugin", "output", "split"), windows=True, jobs=1
+        self, size, faults, *, harmful=(), kinds=("plugin", "output", "split"), windows=True, jobs=1, period=0
     ):
         self.whole, self.has_windows, self.jobs = range(size), windows, jobs
         self.faults, self.harmful, self._kinds = faults, set(harmful), kinds
+        self.period = period
         self.verdicts, self.confirmed = {}, {}
         self._barriers = {kind: [barrier(kind, at) for at in self.whole] for kind in kinds}
 
@@ -69,6 +72,20 @@ class Simulated:
 
     def cost(self, each):
         return (position(each) % 7,)
+
+    def likeness(self):
+        """Blocks of `period` positions repeat, but for the faults that are not in their weights."""
+        planted = {
+            at: (fault.signature, at - fault.span.start)
+            for fault in self.faults
+            for at in fault.span
+            if not fault.in_weights
+        }
+        return [planted.get(at, at % self.period) if self.period else at for at in self.whole]
+
+    def anticipate(self, placement):
+        if self.jobs > 1:
+            self.confirm(placement)
 
     def suspects(self, failure):
         return []

@@ -6,6 +6,7 @@ from simulated import Fault, Flaky, Simulated, barrier, solve
 
 from fusionsplit.barrier import NONE
 from fusionsplit.search.parallel import least
+from fusionsplit.search.scan import Scan
 from fusionsplit.search.shrink import shrink
 from fusionsplit.verdict import Verdict
 
@@ -177,3 +178,42 @@ def test_least_finds_every_threshold(jobs):
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_shrink_drops_all_between_distant_culprits(jobs):
     assert shrink(lambda kept: {3, 40, 97} <= set(kept), range(100), jobs) == [3, 40, 97]
+
+
+def test_repeated_blocks_are_scanned_once():
+    problem = Simulated(2000, [fault_at(1500)], period=33)
+    assert_minimal_cure(problem, solve(problem))
+    assert (problem.whole_builds, problem.work < 2.2) == (2, True)
+
+
+@pytest.mark.parametrize("in_weights", [False, True])
+def test_a_fault_in_every_block_takes_one_confirmation(in_weights):
+    faults = [fault_at(start, in_weights=in_weights) for start in range(20, 990, 40)]
+    problem = Simulated(1000, faults, period=40)
+    assert len(solve(problem).confirmed) == len(faults)
+    assert len(problem.confirmed) == 2
+
+
+@pytest.mark.parametrize("others", [[], [fault_at(200, signature="other")]])
+def test_faults_that_only_some_blocks_have_in_their_weights_are_found(others):
+    faults = [*others, *(fault_at(start, in_weights=True) for start in (500, 700, 900))]
+    problem = Simulated(1000, faults, period=33)
+    assert_minimal_cure(problem, solve(problem))
+    assert problem.whole_builds <= 3 + len(faults)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_scan_holds_every_kind_of_run_and_every_copy_of_one_that_fails(seed):
+    rng = random.Random(seed)
+    size, period = rng.randrange(65, 1500), rng.randrange(1, 200)
+    likeness = [-at if rng.random() < 0.01 else at % period for at in range(size)]
+    runs = [tuple(likeness[at : at + 9]) for at in range(size - 8)]
+    faulty, scan, held = rng.choice(runs), Scan(likeness), set()
+    while windows := scan.next_windows():
+        for window in windows:
+            assert len(window) <= 128
+            held.update(window[:-8])
+            if faulty not in runs[window.start : window.stop - 8]:
+                scan.clear(window)
+    assert {runs[at] for at in held} == set(runs)
+    assert held >= {at for at, run in enumerate(runs) if run == faulty}

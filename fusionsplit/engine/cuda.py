@@ -72,7 +72,7 @@ class Device:
         version = checked(cuda.cuDriverGetVersion())
         return {
             "gpu": checked(cuda.cuDeviceGetName(256, self._handle)).split(b"\0")[0].decode().strip(),
-            "gpu_memory": checked(cuda.cuDeviceTotalMem(self._handle)),
+            "gpu_memory": checked(cuda.cuMemGetInfo())[0],
             "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
         }
 

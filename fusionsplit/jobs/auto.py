@@ -30,6 +30,7 @@ from fusionsplit.lab.workarounds import FP32, in_fp32, passing_workarounds
 from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.placement.folders import default_folder
 from fusionsplit.probe.command import command_words
+from fusionsplit.probe.pool import Cancelled
 from fusionsplit.report.schema import Report
 from fusionsplit.search.locate import WIDE
 from fusionsplit.search.repair import Search
@@ -74,7 +75,7 @@ def auto(
             bench.note(f"{reason} before the search was over. The same command goes on from here.")
             finished = False
         # Probes that ran ahead are of no more use.
-        bench.pool.close()
+        bench.pool.cancel(Cancelled())
         bench.journal.close()
         report = _write(lab, search, found, folder)
         if finished:

@@ -25,8 +25,9 @@ from fusionsplit.placement.arguments import Profiles, StrPath
 from fusionsplit.probe.reference import Given, shapes_of
 from fusionsplit.probe.samples import sample_from_json
 from fusionsplit.report.schema import Reduction
-from fusionsplit.search.locate import lookahead, narrow, scan_windows
+from fusionsplit.search.locate import lookahead, narrow
 from fusionsplit.search.problem import same_failure
+from fusionsplit.search.scan import Scan
 from fusionsplit.search.shrink import shrink
 from fusionsplit.verdict import Verdict
 
@@ -86,7 +87,7 @@ def reduce(
 
 def _look_ahead(lab: EngineLab) -> None:
     """Whichever failure the baseline turns out to show, these verdicts will be asked for."""
-    for window in scan_windows(lab.whole):
+    for window in Scan(lab.likeness()).next_windows():
         lab.announce("scan", 1)
         if (verdict := lab.probe(window, NONE)).failed:
             _smallest(lab, narrow(lab, window, NONE, verdict), verdict)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from fusionsplit.barrier import NONE, Barrier, Kind, Placement
 from fusionsplit.errors import Unavailable
+from fusionsplit.graph.likeness import step_likeness
 from fusionsplit.lab.bench import Bench
 from fusionsplit.lab.journal import key_of
 from fusionsplit.lab.memo import Memo
@@ -43,6 +44,8 @@ class Lab(ABC):
         self.bench, self.subject, self.flakiness = bench, subject, flakiness
         self.menu = Menu(subject.cutter, bench.plugin_types)
         self.whole, self.jobs = self.menu.whole, bench.pool.jobs
+        #: Whether to start builds that may turn out not to be needed.
+        self._may_guess = self.jobs > 1 and not bench.ledger.limited
         self._wanted_kinds = kinds
         self._memo = Memo()
         #: Placements that a probe of the whole model passed, to notice when a confirmation disagrees.
@@ -62,6 +65,9 @@ class Lab(ABC):
 
     def cost(self, barrier: Barrier) -> tuple[int, ...]:
         return self.menu.cost(barrier)
+
+    def likeness(self) -> list[int]:
+        return self._memo.get("likeness", lambda: step_likeness(self.subject.cutter))
 
     def suspects(self, failure: Verdict) -> list[int]:
         return self.menu.suspects(failure)
@@ -86,17 +92,23 @@ class Lab(ABC):
             self.bench.journal.entries.pop(self._proof_key(placement))
         return self.proof(placement).verdict
 
+    def anticipate(self, placement: Placement) -> None:
+        if self._may_guess:
+            in_background(self.proof, placement)
+
     def proof(self, placement: Placement) -> Proof:
         return self._memo.get(("proof", placement), lambda: self._recall_or_prove(placement))
 
     def beside_baseline(self, work: Callable[[], Result]) -> Callable[[], Result]:
         """Start `work` on the workers that the baseline leaves idle, if any. The answer waits for it."""
-        known = self._proof_key(NONE) in self.bench.journal.entries
-        if known or self.jobs == 1 or self.bench.ledger.limited or self.bench.builders_share_a_gpu:
+        pool, known = self.bench.pool, self._proof_key(NONE) in self.bench.journal.entries
+        if self._may_guess and self.bench.builders_share_a_gpu:
+            in_background(pool.start_builders)
+        if known or not self._may_guess or self.bench.builders_share_a_gpu:
             return work
 
         def after_the_baseline_has_its_worker() -> Result:
-            self.bench.pool.asked.wait()
+            pool.asked.wait()
             return work()
 
         return in_background(after_the_baseline_has_its_worker).result

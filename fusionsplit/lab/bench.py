@@ -13,7 +13,7 @@ from typing import Any
 from fusionsplit import __version__
 from fusionsplit.graph.cut import Cutter
 from fusionsplit.graph.model import Model, source_files
-from fusionsplit.lab.journal import Journal, key_of, resume_folder
+from fusionsplit.lab.journal import VERDICTS_SINCE, Journal, key_of, resume_folder
 from fusionsplit.lab.ledger import Ledger, OutOfBudget
 from fusionsplit.lab.options import Options
 from fusionsplit.lab.subject import Subject, guess, read_request
@@ -109,14 +109,15 @@ def open_bench(
         plugin_types, gpu_memory = environment.pop("plugin_types", None), environment.pop("gpu_memory", None)
         builds_on_gpu = environment.pop("builds_on_gpu", False)
         environment.update(system=f"{platform.system()} {platform.machine()}", fusionsplit=__version__)
+        gpus = max(1, len(options.get("devices", ()))) if gpu_memory else 0
+        pool.room = _room(model, gpu_memory, gpus)
         # The user's program may drive a board that takes one job at a time.
-        pool.jobs = options.get("jobs") or (
-            _default_jobs(model, gpu_memory, options) if command is None else 1
-        )
+        pool.jobs = options.get("jobs") or (_default_jobs(pool.room, gpus) if command is None else 1)
 
         subject = Subject(model, cutter, settings, given)
+        judge = {**environment, "fusionsplit": VERDICTS_SINCE}
         search = (
-            key_of(subject.fingerprint(), environment, build_only, command, options.get("timeout"))
+            key_of(subject.fingerprint(), judge, build_only, command, options.get("timeout"))
             if folder
             else ""
         )
@@ -127,7 +128,7 @@ def open_bench(
             subject=subject,
             shapes_guessed=not resolved,
             build_only=build_only,
-            builders_share_a_gpu=builds_on_gpu and len(options.get("devices", ())) < 2,
+            builders_share_a_gpu=builds_on_gpu and gpus < 2,
             environment=environment,
             plugin_types=plugin_types,
             scratch=scratch,
@@ -162,13 +163,16 @@ def _time_is_up(pool: Pool, tracer: Tracer) -> None:
     tracer.close(reason)
 
 
-def _default_jobs(model: Model, gpu_memory: int | None, options: Options) -> int:
+def _room(model: Model, gpu_memory: int | None, gpus: int) -> int:
+    """How many probes fit in memory at once."""
     weights = sum(path.stat().st_size for path in source_files(model)) or model.proto.ByteSize()
     each = PROBE_BYTES + PROBE_COPIES * weights
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [cores, MOST_JOBS_WITHOUT_GPU]
-    if gpu_memory:
-        limits[1] = max(1, len(options.get("devices", ()))) * min(MOST_JOBS_PER_GPU, gpu_memory // each)
+    limits = [gpus * (gpu_memory // each)] if gpu_memory else []
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // each)
-    return max(1, min(limits))
+    return min(limits, default=MOST_JOBS_WITHOUT_GPU)
+
+
+def _default_jobs(room: int, gpus: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, room, gpus * MOST_JOBS_PER_GPU or MOST_JOBS_WITHOUT_GPU))

@@ -12,6 +12,8 @@ from fusionsplit.errors import BadInput, Unavailable
 from fusionsplit.probe.pool import Cancelled
 
 FORMAT = 1
+#: The first release that judged as this one does. Searches saved by it, or by any later one, are resumed.
+VERDICTS_SINCE = "0.1.0"
 FILE_NAME = "journal.jsonl"
 
 

@@ -14,9 +14,10 @@ from fusionsplit.probe.requests import build_job
 from fusionsplit.settings import Settings
 
 PYTHON = "python"
+# Nothing here computes, since timing the tactics of even a Relu takes seconds.
 _TRIAL = """
 <ir_version: 8, opset_import: ["": 13]>
-trial (float[4, 4] x) => (float[4, 4] y) { t = Relu(x)  y = Neg(t) }
+trial (float[4, 4] x) => (float[4, 4] y) { t = Transpose(x)  y = Transpose(t) }
 """
 
 

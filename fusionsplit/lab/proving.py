@@ -26,6 +26,8 @@ from fusionsplit.verdict import Verdict
 
 #: Each in a process of its own, since some faults show in some processes only.
 PROOF_PASSES = 20
+#: What a confirmation and the two latencies use up.
+RUNNERS = PROOF_PASSES + 2
 #: How often a failing engine is run again, to see whether it always fails.
 FAILURE_CHECKS = 3
 #: Of the passes, one in this many also runs with device memory that we manage.
@@ -114,9 +116,12 @@ class ProvingLab(Lab):
         def build(index: int) -> tuple[Verdict, str, bytes | None]:
             return bench.prober.build(jobs[index], engines[index], fresh=True, caches=caches)
 
-        verdicts, logs, timed = zip(
-            *(built for _, built in ordered(build, range(len(jobs)), self.jobs)), strict=True
-        )
+        with bench.pool.starting_runners(0 if bench.build_only else RUNNERS + self.jobs):
+            verdicts, logs, timed = zip(
+                *(built for _, built in ordered(build, range(len(jobs)), self.jobs)), strict=True
+            )
+        if placement:
+            self.proof(NONE)  # the baseline sets the bar, and may still be under way
         verdict = next((each for each in verdicts if not each.passed), verdicts[0])
         seconds, log, passes = max(each.seconds for each in verdicts), "".join(logs), 0
         if verdict.passed:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,6 +17,8 @@ from fusionsplit.settings import Settings
 
 #: Builders and runners are kept apart: a run can lose its process, and a builder takes long to start.
 Role = Literal["builder", "runner", "command"]
+#: Who else may be on the machine: anyone, workers that are idle, or nobody.
+Company = Literal["any", "idle", "none"]
 START_TIMEOUT = 600
 
 
@@ -56,6 +58,8 @@ class Pool:
     ) -> None:
         #: How many leases may be out at once.
         self.jobs = 1
+        #: How many workers the memory holds. Beyond that, none is started before it is needed.
+        self.room = 0
         #: Set once a lease has been asked for.
         self.asked = threading.Event()
         self._scratch, self._python, self._devices = scratch, python, devices
@@ -82,6 +86,34 @@ class Pool:
             raise Unavailable("--devices names GPUs of different models, and a verdict holds for only one.")
         return first
 
+    def start_builders(self) -> None:
+        """Start all that a search will use, and a fresh one, once the first would no longer be slowed."""
+        wait([member.ready for member in self._members[:1]])
+        with self._changed:
+            while self._has_room("builder", self.jobs + 1):
+                self._spawn("builder")
+
+    @contextmanager
+    def starting_runners(self, count: int) -> Iterator[None]:
+        """Meanwhile, start up to so many. One at a time, since the driver makes them queue anyway."""
+        over = threading.Event()
+
+        def start() -> None:
+            wait([member.ready for member in self._members[:1]])
+            while not over.is_set():
+                with self._changed:
+                    if not self._has_room("runner", min(count, self.room - self.jobs - 1)):
+                        return
+                    member = self._spawn("runner")
+                member.ready.result()
+
+        if self.jobs > 1:
+            in_background(start)
+        try:
+            yield
+        finally:
+            over.set()
+
     def prepare_fresh(self) -> None:
         """Keep a builder in reserve, so that the next fresh one is ready when asked for."""
         with self._changed:
@@ -89,10 +121,10 @@ class Pool:
             self._supply("builder")
 
     @contextmanager
-    def lease(self, role: Role, fresh: bool = False, alone: bool = False) -> Iterator[Worker]:
-        """A started worker. `fresh` has done no work yet; `alone` has the machine to itself."""
-        request = _Request(role, fresh, self.jobs if alone else 1)
-        member = self._acquire(request, alone)
+    def lease(self, role: Role, fresh: bool = False, company: Company = "any") -> Iterator[Worker]:
+        """A started worker. `fresh` has done no work yet."""
+        request = _Request(role, fresh, 1 if company == "any" else self.jobs)
+        member = self._acquire(request, alone=company == "none")
         try:
             with self._changed:
                 self._supply(role)  # this may have been the spare
@@ -138,6 +170,7 @@ class Pool:
             self._busy += request.slots
             self._changed.notify_all()
             try:
+                self.room *= not alone  # memory has proved short
                 for member in [each for each in self._members if alone and not each.leased]:
                     self._members.remove(member)
                     member.worker.close()
@@ -183,7 +216,11 @@ class Pool:
         for _ in range(0 if self._reason else wanted - used[False]):
             self._spawn(role)
 
-    def _spawn(self, role: Role) -> None:
+    def _has_room(self, role: Role, count: int) -> bool:
+        started = sum(member.role == role for member in self._members)
+        return not self._reason and started < count and len(self._members) < self.room
+
+    def _spawn(self, role: Role) -> _Member:
         load = Counter(member.device for member in self._members if member.role == role)
         device = min(self._devices or [0], key=load.__getitem__)
         variables = {"CUDA_VISIBLE_DEVICES": _visible_name(device)} if self._devices else {}
@@ -196,6 +233,7 @@ class Pool:
         member.environment = in_background(self._start_step, member, "start", *self._start_arguments)
         member.ready = in_background(self._prepare, member)
         member.ready.add_done_callback(self._announce)
+        return member
 
     def _prepare(self, member: _Member) -> None:
         member.environment.result()

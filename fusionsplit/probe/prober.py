@@ -12,7 +12,7 @@ from typing import Any
 from fusionsplit.diagnose import signature
 from fusionsplit.errors import Unavailable
 from fusionsplit.probe.limits import HangLimits
-from fusionsplit.probe.pool import Pool, Role
+from fusionsplit.probe.pool import Company, Pool, Role
 from fusionsplit.probe.process import CallFailed, Worker
 from fusionsplit.probe.requests import BuildJob, RunJob
 from fusionsplit.probe.samples import Sample
@@ -113,7 +113,7 @@ class Prober:
 
     def latency(self, job: RunJob, sample: Sample, shape_inputs: list[str]) -> float | None:
         """Milliseconds for one call, with the machine to itself; None when it does not run."""
-        with self._pool.lease("runner", fresh=True, alone=True) as worker:
+        with self._pool.lease("runner", fresh=True, company="idle") as worker:
             steps = _Steps(worker, self._limits, job.nodes)
             try:
                 _load(job, steps)
@@ -127,18 +127,18 @@ class Prober:
     def _in_worker(self, role: Role, nodes: int, fresh: bool, attempt: Attempt) -> tuple[Verdict, str]:
         """Memory may run out only because of the probes beside this one, so that is tried again alone."""
         try:
-            verdict, log = self._attempt(role, nodes, fresh, attempt, alone=False)
+            verdict, log = self._attempt(role, nodes, fresh, attempt, "any")
             if verdict.passed or not _SHORT_OF_MEMORY.search(verdict.message + log):
                 return verdict, log
         except Unavailable as error:
             if not _OUT_OF_MEMORY.search(str(error)):
                 raise
-        return self._attempt(role, nodes, fresh, attempt, alone=True)
+        return self._attempt(role, nodes, fresh, attempt, "none")
 
     def _attempt(
-        self, role: Role, nodes: int, fresh: bool, attempt: Attempt, alone: bool
+        self, role: Role, nodes: int, fresh: bool, attempt: Attempt, company: Company
     ) -> tuple[Verdict, str]:
-        with self._pool.lease(role, fresh, alone) as worker:
+        with self._pool.lease(role, fresh, company) as worker:
             steps, started = _Steps(worker, self._limits, nodes), time.monotonic()
             try:
                 verdict = attempt(steps)

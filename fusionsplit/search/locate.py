@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from fusionsplit.barrier import Placement
 from fusionsplit.search.parallel import least, matching
 from fusionsplit.search.problem import Problem, same_failure
+from fusionsplit.search.scan import likeliest_first
 from fusionsplit.verdict import Verdict
 
-#: Per node, builds are cheapest at about this size.
-LARGEST_SCAN = 128
-SMALLEST_SCAN = 32
 #: Below this, halving no longer beats bisecting the two ends.
 SMALL = 12
 #: Bisecting the ends of a wider window costs more than bisecting its barriers.
@@ -18,15 +16,6 @@ TRIMMED = 32
 WIDE = 256
 #: How far around a suspect a fault is looked for first.
 AROUND_SUSPECT = 8
-
-
-def scan_windows(whole: range) -> list[range]:
-    """Overlapping windows that cover the model; none when it is small enough to be one itself."""
-    size = min(LARGEST_SCAN, max(SMALLEST_SCAN, len(whole) // 6))
-    if len(whole) <= 2 * size:
-        return []
-    overlap = max(8, size // 8)
-    return [whole[start : start + size] for start in range(0, len(whole) - overlap, size - overlap)]
 
 
 def narrow(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:
@@ -74,6 +63,6 @@ def _parts(problem: Problem, window: range, failure: Verdict) -> Iterator[range]
         if len(around) < half:
             yield around
     if window == problem.whole:
-        yield from scan_windows(window)
+        yield from likeliest_first(problem.likeness())
     # A fault of up to a quarter of the window lies wholly in one of these.
     yield from (window[:half], window[-half:], window[half // 2 : half // 2 + half])

@@ -1,6 +1,6 @@
 """What the search knows of a model: a row of positions, and an oracle."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 from fusionsplit.barrier import Barrier, Kind, Placement
@@ -25,6 +25,9 @@ class Problem(Protocol):
     def cost(self, barrier: Barrier) -> tuple[int, ...]:
         """Lower is better."""
 
+    def likeness(self) -> Sequence[Hashable]:
+        """A value for each position, equal for positions that differ only in names and weights."""
+
     def suspects(self, failure: Verdict) -> list[int]:
         """The positions that a failure points at."""
 
@@ -33,6 +36,9 @@ class Problem(Protocol):
 
     def confirm(self, placement: Placement) -> Verdict:
         """The verdict on the whole model that `fixed` rests on."""
+
+    def anticipate(self, placement: Placement) -> None:
+        """This confirmation will probably be asked for, so an idle worker may start on it."""
 
     def announce(self, phase: str, candidates: int) -> None:
         """For the progress display."""

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
 from fusionsplit.search.cure import cures
-from fusionsplit.search.locate import WIDE, lookahead, narrow, scan_windows, trim, widen
+from fusionsplit.search.locate import WIDE, lookahead, narrow, trim, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
 from fusionsplit.search.problem import Problem, same_failure
+from fusionsplit.search.scan import Scan
 from fusionsplit.verdict import Verdict
 
 #: A window's edges act as barriers, so cures are tried with this many neighbours on each side.
@@ -28,27 +29,31 @@ class Search:
         self.minimal = False
         #: The smallest window of the fault that nothing cured.
         self.uncured: range | None = None
+        self._gambled = False
 
     def survey(self) -> Placement:
         """Cure every fault that a window shows. This needs no baseline, and may run beside it."""
         problem, placed = self._problem, NONE
-        windows = scan_windows(problem.whole) if problem.has_windows else []
-        if not windows:
-            return placed
-        problem.announce("scan", len(windows))
-        scanned = ordered(lambda window: problem.probe(window, NONE), windows, problem.jobs)
-        for index, (window, verdict) in enumerate(scanned):
-            problem.announce("scan", len(windows) - index - 1)
-            if verdict.failed:
-                placed, _ = self._mend(window, placed)
+        if problem.has_windows:
+            scan = Scan(problem.likeness())
+            while windows := scan.next_windows():
+                placed = self._mend_windows(windows, placed)
+                for window in windows:
+                    if problem.probe(window, NONE).passed:
+                        scan.clear(window)
+        if placed:
+            problem.anticipate(placed)
         return placed
 
     def finish(self, surveyed: Placement) -> None:
         """Given that the baseline fails, find a confirmed placement, starting from the survey's."""
-        whole = self._problem.whole
-        self.uncured = None
-        if len(surveyed) > 1 and self._problem.jobs > 1:
+        problem, whole = self._problem, self._problem.whole
+        if len(surveyed) > 1 and problem.jobs > 1:
             in_background(self._foresee_drops, surveyed)
+        if problem.has_windows and self.uncured is None and problem.confirm(surveyed).failed:
+            # Repeated blocks can differ in what their weights make of the data.
+            surveyed = self._mend_windows(Scan(problem.likeness()).everywhere, surveyed)
+        self.uncured = None
         placed, passed = self._mend(whole, surveyed)
         if not passed and surveyed and len(self.uncured or whole) > 1:
             # One of the survey's barriers may itself be what fails.
@@ -65,6 +70,25 @@ class Search:
         fault = self.uncured or self._problem.whole
         verdict = self._problem.probe(fault, NONE)
         return trim(self._problem, fault, NONE, verdict) if verdict.failed else fault
+
+    def _mend_windows(self, windows: list[range], placed: Placement) -> Placement:
+        problem = self._problem
+        failed: dict[range, bool] = {}
+
+        def fails(window: range) -> bool:
+            return failed.setdefault(window, problem.probe(window, NONE).failed)
+
+        problem.announce("scan", len(windows))
+        for done, (window, faulty) in enumerate(ordered(fails, windows, 2 * problem.jobs - 1), 1):
+            if faulty:
+                placed, _ = self._mend(window, placed)
+                # A window can take longer than the whole model. A wrong guess costs a build, so one is made.
+                later = [failed.get(each) for each in windows[done:]]
+                if placed and not (self._gambled or any(later)) and 0 < later.count(None) < problem.jobs - 1:
+                    self._gambled = True
+                    problem.anticipate(placed)
+            problem.announce("scan", len(windows) - done)
+        return placed
 
     def _verify(self, window: range, placement: Placement) -> Verdict:
         problem = self._problem

@@ -14,7 +14,7 @@ cuStreamSynchronize = cuStreamDestroy = _gives()
 cuDeviceGetCount = cuDeviceGet = cuDevicePrimaryCtxRetain = cuStreamCreate = _gives(1)
 cuDriverGetVersion = _gives(13000)
 cuDeviceGetName = _gives(b"stand-in GPU\0")
-cuDeviceTotalMem = _gives(16 << 30)
+cuMemGetInfo = _gives(16 << 30, 16 << 30)
 
 
 def cuMemAlloc(size):
