@@ -152,3 +152,16 @@ def test_a_proved_or_edited_result_is_never_lost(tmp_path):
     page = tmp_path / "out/report.html"
     page.write_bytes(page.read_bytes().replace(b"not-fixed", b"NOT-FIXED"))
     assert auto("conv1d_bias_sub", tmp_path, *FLAGS)[0].returncode == 2
+
+
+def test_a_later_release_resumes_a_saved_search(tmp_path, monkeypatch):
+    def search():
+        options = {"output": tmp_path / "out", "build_only": True, "max_builds": 3}
+        return fusionsplit.auto(
+            case_path(CASE), case_profiles(CASE), settings=fusionsplit.Settings(tf32=False), **options
+        )
+
+    search()
+    monkeypatch.setattr("fusionsplit.lab.bench.__version__", "9.9.9")
+    report = search()
+    assert (report.environment["fusionsplit"], report.builds) == ("9.9.9", 6)

@@ -220,3 +220,13 @@ def test_a_reduced_run_failure_reproduces_by_itself(random_weights, tmp_path, fa
     assert json.loads((tmp_path / "small/profiles.json").read_text())[0]["ta"] == [[1, 4], [4, 4], [9, 4]]
     assert "FAILED at: compare" in script(tmp_path / "small/reproduce.py").stderr
     onnxruntime.InferenceSession(tmp_path / "small/model.onnx")
+
+
+def test_a_slow_window_holds_up_neither_the_confirmation_nor_the_latency(tmp_path, fault):
+    lines = [f"[n{n}] t{n + 1} = LeakyRelu<alpha={1 - n / 1000}>(t{n})" for n in range(80)]
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[2, 4] x) => (float[2, 4] t80) {{ t0 = Neg(x) {" ".join(lines)} }}"""
+    fault(edge=["n10", "n11"], effect="scale", by=2, slow="n78")
+    report = auto(tmp_path, (), onnx.parser.parse_model(text), jobs=4, kinds=["output"], time_limit=55)
+    assert (report.status, placed(report), report.whole_builds) == ("fixed", [("output", "t11")], 2)
+    assert set(report.latency_ms) == {"before", "after"}

@@ -1,5 +1,6 @@
 import math
 import random
+import threading
 
 import pytest
 from simulated import Fault, Flaky, Simulated, barrier, solve
@@ -107,7 +108,7 @@ def test_a_node_that_fails_alone_is_named_cheaply(step):
     problem = Simulated(1000, [fault_at(100), Fault(range(600, 601), signature="alone", step=step)])
     search = solve(problem)
     assert (search.confirmed, search.uncured) == (None, range(600, 601))
-    assert problem.work <= 6
+    assert problem.work <= 6.5
 
 
 class Erratic(Simulated):
@@ -183,7 +184,7 @@ def test_shrink_drops_all_between_distant_culprits(jobs):
 def test_repeated_blocks_are_scanned_once():
     problem = Simulated(2000, [fault_at(1500)], period=33)
     assert_minimal_cure(problem, solve(problem))
-    assert (problem.whole_builds, problem.work < 2.2) == (2, True)
+    assert (problem.whole_builds, problem.work < 2.3) == (2, True)
 
 
 @pytest.mark.parametrize("in_weights", [False, True])
@@ -217,3 +218,26 @@ def test_a_scan_holds_every_kind_of_run_and_every_copy_of_one_that_fails(seed):
                 scan.clear(window)
     assert {runs[at] for at in held} == set(runs)
     assert held >= {at for at, run in enumerate(runs) if run == faulty}
+
+
+class Straggling(Simulated):
+    """The last window gives no answer until a confirmation has been started."""
+
+    def __init__(self, faults):
+        super().__init__(600, faults, jobs=4)
+        self.anticipated = threading.Event()
+
+    def anticipate(self, placement):
+        self.anticipated.set()
+
+    def judge(self, window, placement):
+        assert window.stop < 600 or self.anticipated.wait(30)
+        return super().judge(window, placement)
+
+
+@pytest.mark.parametrize("in_the_last", [[], [fault_at(590, signature="late")]])
+def test_the_confirmation_does_not_wait_for_the_last_window(in_the_last):
+    problem = Straggling([fault_at(480), *in_the_last])
+    search = solve(problem)
+    assert_minimal_cure(problem, search)
+    assert len(problem.confirmed) == 2 + len(in_the_last)

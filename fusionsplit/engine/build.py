@@ -110,9 +110,11 @@ class Network:
                 tensor.set_dynamic_range(-4.0, 4.0)
 
 
-def timing_cache(serialized: Iterable[bytes] = ()) -> Any:
+def timing_cache(serialized: Iterable[bytes] = (), cache: Any = None) -> Any:
+    """`cache`, or a new one, with these timings added."""
     config = builder().create_builder_config()
-    cache = config.create_timing_cache(b"")
+    if cache is None:
+        cache = config.create_timing_cache(b"")
     for each in serialized:
         other = config.create_timing_cache(each)
         if other is not None:

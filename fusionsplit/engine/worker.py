@@ -20,6 +20,8 @@ from fusionsplit.errors import Unavailable
 class Steps:
     _network: build.Network
     _pipeline: Pipeline
+    #: Kept from build to build, since TensorRT 8.6.0 cannot read back a cache that holds Myelin's timings.
+    _cache: Any = None
 
     def start(self, settings: dict[str, Any], build_only: bool, verbose: bool) -> dict[str, Any]:
         trt = compat.tensorrt()
@@ -62,8 +64,8 @@ class Steps:
     def build(
         self, profiles: list[Any], engine: str | None, caches: list[bytes], calibration: bytes | None
     ) -> bytes:
-        """Write the engine, and give the timing cache: `caches` and what this build added."""
-        cache = build.timing_cache(caches)
+        """Write the engine, and give the timing cache: `caches` and what this process has timed."""
+        cache = self._cache = build.timing_cache(caches, self._cache)
         try:
             serialized = self._network.build(profiles, cache, calibration)
         finally:

@@ -93,6 +93,8 @@ class Lab(ABC):
         return self.proof(placement).verdict
 
     def anticipate(self, placement: Placement) -> None:
+        if self.bench.builders_share_a_gpu:
+            self.bench.pool.abandon_builds()  # they would spoil the timings of the engine to be deployed
         if self._may_guess:
             in_background(self.proof, placement)
 

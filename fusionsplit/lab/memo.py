@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from fusionsplit.probe.pool import Abandoned
+
 Value = TypeVar("Value")
 
 
@@ -29,4 +31,6 @@ class Memo:
             except BaseException as error:
                 del self._futures[key]
                 future.set_exception(error)
+        elif isinstance(future.exception(), Abandoned):
+            return self.get(key, compute)
         return future.result()

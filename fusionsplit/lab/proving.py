@@ -133,6 +133,8 @@ class ProvingLab(Lab):
             seconds, log = seconds + time.monotonic() - started, log + run_log
         elif verdict.failed and placement in self._passed:
             self.builds_vary = True
+        if verdict.failed and placement:
+            bench.pool.prepare_fresh()
         verdict = replace(verdict, seconds=seconds)
         words, nodes = self.menu.in_words(self.whole, placement), sum(job.nodes for job in jobs)
         phase = (

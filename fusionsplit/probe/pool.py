@@ -26,6 +26,10 @@ class Cancelled(Exception):
     """The work was called off; this is never a verdict."""
 
 
+class Abandoned(Exception):
+    """Nobody was waiting for this build any more. It may be asked for again."""
+
+
 @dataclass(eq=False)
 class _Member:
     worker: Worker
@@ -36,6 +40,8 @@ class _Member:
     ready: Future[None] = field(default_factory=Future)
     used: bool = False
     leased: bool = False
+    leased_fresh: bool = False
+    abandoned: bool = False
 
 
 @dataclass(eq=False)
@@ -135,13 +141,28 @@ class Pool:
                 self._busy -= request.slots
                 member.leased = False
                 kept = sum(each.role == role and each.used for each in self._members)
-                dismissed = not member.worker.alive or member.ready.exception() or kept > self.jobs
+                dismissed = (
+                    member.abandoned
+                    or not member.worker.alive
+                    or member.ready.exception()
+                    or kept > self.jobs
+                )
                 if dismissed:
                     self._members.remove(member)
                 self._changed.notify_all()
             if dismissed:
                 member.worker.close()
             self.check()
+            if member.abandoned:
+                raise Abandoned
+
+    def abandon_builds(self) -> None:
+        """Stop the builds that are under way, other than fresh ones."""
+        with self._changed:
+            for member in self._members:
+                if member.role == "builder" and member.leased and not member.leased_fresh:
+                    member.abandoned = True
+                    member.worker.kill()
 
     def check(self) -> None:
         if self._reason is not None:
@@ -168,6 +189,7 @@ class Pool:
                 self._wait()
             self._admitted.append(self._queued.pop(0))
             self._busy += request.slots
+            self._keep_spare &= not (request.fresh and request.role == "builder")
             self._changed.notify_all()
             try:
                 self.room *= not alone  # memory has proved short
@@ -187,8 +209,8 @@ class Pool:
             finally:
                 self._admitted.remove(request)
                 self._changed.notify_all()
-            self._keep_spare &= not (request.fresh and request.role == "builder")
             found.used = found.leased = True
+            found.leased_fresh = request.fresh
             return found
 
     def _wait(self) -> None:

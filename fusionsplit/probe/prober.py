@@ -113,6 +113,7 @@ class Prober:
 
     def latency(self, job: RunJob, sample: Sample, shape_inputs: list[str]) -> float | None:
         """Milliseconds for one call, with the machine to itself; None when it does not run."""
+        self._pool.abandon_builds()
         with self._pool.lease("runner", fresh=True, company="idle") as worker:
             steps = _Steps(worker, self._limits, job.nodes)
             try:

@@ -22,6 +22,12 @@ def narrow(problem: Problem, window: range, placement: Placement, failure: Verdi
     """A small window inside `window` that fails in the same way; `window` itself when no part of it does."""
     if not problem.has_windows:
         return window
+    window = halve(problem, window, placement, failure)
+    return window if len(window) > TRIMMED else trim(problem, window, placement, failure)
+
+
+def halve(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:
+    """Keep a part that fails in the same way, until it is small or no part does."""
 
     def fails(part: range) -> bool:
         return same_failure(problem.probe(part, placement), failure)
@@ -32,7 +38,7 @@ def narrow(problem: Problem, window: range, placement: Placement, failure: Verdi
         if part is None:
             break
         window, failure = part, problem.probe(part, placement)
-    return window if len(window) > TRIMMED else trim(problem, window, placement, failure)
+    return window
 
 
 def trim(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:

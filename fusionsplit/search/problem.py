@@ -38,7 +38,7 @@ class Problem(Protocol):
         """The verdict on the whole model that `fixed` rests on."""
 
     def anticipate(self, placement: Placement) -> None:
-        """This confirmation will probably be asked for, so an idle worker may start on it."""
+        """This confirmation comes next, and may be started. Probes that are under way may be given up."""
 
     def announce(self, phase: str, candidates: int) -> None:
         """For the progress display."""

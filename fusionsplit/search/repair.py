@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
-from fusionsplit.search.cure import cures
-from fusionsplit.search.locate import WIDE, lookahead, narrow, trim, widen
+from fusionsplit.search.cure import cures, passing_alone
+from fusionsplit.search.locate import SMALL, WIDE, halve, lookahead, narrow, trim, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
 from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.search.scan import Scan
@@ -37,10 +37,7 @@ class Search:
         if problem.has_windows:
             scan = Scan(problem.likeness())
             while windows := scan.next_windows():
-                placed = self._mend_windows(windows, placed)
-                for window in windows:
-                    if problem.probe(window, NONE).passed:
-                        scan.clear(window)
+                placed = self._mend_windows(scan, windows, placed)
         if placed:
             problem.anticipate(placed)
         return placed
@@ -52,7 +49,8 @@ class Search:
             in_background(self._foresee_drops, surveyed)
         if problem.has_windows and self.uncured is None and problem.confirm(surveyed).failed:
             # Repeated blocks can differ in what their weights make of the data.
-            surveyed = self._mend_windows(Scan(problem.likeness()).everywhere, surveyed)
+            scan = Scan(problem.likeness())
+            surveyed = self._mend_windows(scan, scan.everywhere, surveyed)
         self.uncured = None
         placed, passed = self._mend(whole, surveyed)
         if not passed and surveyed and len(self.uncured or whole) > 1:
@@ -71,7 +69,7 @@ class Search:
         verdict = self._problem.probe(fault, NONE)
         return trim(self._problem, fault, NONE, verdict) if verdict.failed else fault
 
-    def _mend_windows(self, windows: list[range], placed: Placement) -> Placement:
+    def _mend_windows(self, scan: Scan, windows: list[range], placed: Placement) -> Placement:
         problem = self._problem
         failed: dict[range, bool] = {}
 
@@ -80,13 +78,19 @@ class Search:
 
         problem.announce("scan", len(windows))
         for done, (window, faulty) in enumerate(ordered(fails, windows, 2 * problem.jobs - 1), 1):
-            if faulty:
+            if not faulty:
+                scan.clear(window)
+            else:
                 placed, _ = self._mend(window, placed)
                 # A window can take longer than the whole model. A wrong guess costs a build, so one is made.
                 later = [failed.get(each) for each in windows[done:]]
                 if placed and not (self._gambled or any(later)) and 0 < later.count(None) < problem.jobs - 1:
                     self._gambled = True
                     problem.anticipate(placed)
+                    if not problem.confirm(placed).passed:
+                        return self._mend_windows(scan, windows[done:], placed)
+                    scan.end()
+                    break
             problem.announce("scan", len(windows) - done)
         return placed
 
@@ -100,6 +104,8 @@ class Search:
             verdict = self._verify(window, placed)
             if not verdict.failed:
                 return placed, verdict.passed
+            if cure := self._quick_cure(window, placed, verdict):
+                return placed | cure, True
             fault = narrow(self._problem, window, placed, verdict)
             found = (
                 self._cure(window, each, placed) for each in self._with_rivals(fault, window, placed, verdict)
@@ -110,6 +116,24 @@ class Search:
                 break
             placed |= cure
         return placed, False
+
+    def _quick_cure(self, window: range, placed: Placement, failure: Verdict) -> Placement | None:
+        """One barrier of the best kind, found without bisecting the fault's ends.
+
+        Myelin leaves the tiniest windows to kernels whose timing takes longer than all these probes.
+        """
+        problem = self._problem
+        if window == problem.whole or len(region := halve(problem, window, placed, failure)) > SMALL:
+            return None
+        kinds = [kind for kind in problem.kinds()[:1] if kind != "split"]
+        barriers = sorted(
+            (each for kind in kinds for each in problem.barriers(region, kind)), key=problem.cost
+        )
+        context = widen(region, PADDING, window)
+        if not problem.probe(context, placed).failed:
+            return None
+        cure = next(passing_alone(problem, barriers, context, placed), None)
+        return cure if cure and problem.probe(window, placed | cure).passed else None
 
     def _with_rivals(
         self, fault: range, window: range, placed: Placement, failure: Verdict

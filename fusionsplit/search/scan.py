@@ -41,6 +41,9 @@ class Scan:
         for start in self._starts(window):
             self._doubtful.pop(self._runs[start], None)
 
+    def end(self) -> None:
+        self._doubtful.clear()
+
     def _starts(self, window: range) -> range:
         return range(window.start, window.stop - self._run_length + 1)
 

@@ -5,6 +5,7 @@ It tests fusionsplit's own logic, and says nothing about TensorRT. STANDIN_FAULT
   "effect": what then happens; see `_strikes` for each
   "when":   "always", "off-opt", "max-then-min", "user-memory", "fp16" or "profiles" (more than one)
   "rate":   the share of processes in which it shows
+  "slow":   a node name; a window that holds it, unlike the whole model, takes ten minutes to build
   "cure":   "split", if an extra output does not help
 """
 
@@ -126,7 +127,7 @@ class Builder:
             fp16=BuilderFlag.FP16 in config.flags,
             fused=all(edge) and not marked,
         )
-        if _strikes(plan, "hang"):
+        if _strikes(plan, "hang") or (FAULT.get("slow") in nodes and graph.input[0].name != "x"):
             time.sleep(600)
         if _strikes(plan, "build"):
             return _error(FAULT["message"])
