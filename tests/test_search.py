@@ -108,7 +108,7 @@ def test_a_node_that_fails_alone_is_named_cheaply(step):
     problem = Simulated(1000, [fault_at(100), Fault(range(600, 601), signature="alone", step=step)])
     search = solve(problem)
     assert (search.confirmed, search.uncured) == (None, range(600, 601))
-    assert problem.work <= 6.5
+    assert problem.work <= 6.2
 
 
 class Erratic(Simulated):

@@ -118,21 +118,16 @@ class Search:
         return placed, False
 
     def _quick_cure(self, window: range, placed: Placement, failure: Verdict) -> Placement | None:
-        """One barrier of the best kind, found without bisecting the fault's ends.
+        """One barrier of the best kind, tried only in windows that have been built.
 
-        Myelin leaves the tiniest windows to kernels whose timing takes longer than all these probes.
+        In any other, Myelin may leave a layer to kernels whose timing takes as long as the whole model's.
         """
         problem = self._problem
         if window == problem.whole or len(region := halve(problem, window, placed, failure)) > SMALL:
             return None
         kinds = [kind for kind in problem.kinds()[:1] if kind != "split"]
-        barriers = sorted(
-            (each for kind in kinds for each in problem.barriers(region, kind)), key=problem.cost
-        )
-        context = widen(region, PADDING, window)
-        if not problem.probe(context, placed).failed:
-            return None
-        cure = next(passing_alone(problem, barriers, context, placed), None)
+        barriers = [each for kind in kinds for each in problem.barriers(region, kind)]
+        cure = next(passing_alone(problem, sorted(barriers, key=problem.cost), region, placed), None)
         return cure if cure and problem.probe(window, placed | cure).passed else None
 
     def _with_rivals(
