@@ -108,7 +108,7 @@ def test_a_node_that_fails_alone_is_named_cheaply(step):
     problem = Simulated(1000, [fault_at(100), Fault(range(600, 601), signature="alone", step=step)])
     search = solve(problem)
     assert (search.confirmed, search.uncured) == (None, range(600, 601))
-    assert problem.work <= 6.2
+    assert problem.work <= 6
 
 
 class Erratic(Simulated):
@@ -176,6 +176,12 @@ def test_least_finds_every_threshold(jobs):
     assert [least(lambda n, t=t: n >= t, 0, 40, jobs) for t in range(1, 41)] == list(range(1, 41))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_least_gives_one_answer_however_many_jobs_ask(seed):
+    holding = {40, *random.Random(seed).sample(range(1, 40), 20)}
+    assert len({least(holding.__contains__, 0, 40, jobs) for jobs in (1, 2, 3, 7)}) == 1
+
+
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_shrink_drops_all_between_distant_culprits(jobs):
     assert shrink(lambda kept: {3, 40, 97} <= set(kept), range(100), jobs) == [3, 40, 97]
@@ -184,7 +190,7 @@ def test_shrink_drops_all_between_distant_culprits(jobs):
 def test_repeated_blocks_are_scanned_once():
     problem = Simulated(2000, [fault_at(1500)], period=33)
     assert_minimal_cure(problem, solve(problem))
-    assert (problem.whole_builds, problem.work < 2.3) == (2, True)
+    assert (problem.whole_builds, problem.work < 2.2) == (2, True)
 
 
 @pytest.mark.parametrize("in_weights", [False, True])

@@ -31,6 +31,8 @@ from fusionsplit.trace import Tracer, require_onnxruntime
 MOST_JOBS_PER_GPU, MOST_JOBS_WITHOUT_GPU = 4, 8
 #: What one probe takes of a GPU or of the host: so much, and so many times the weights.
 PROBE_BYTES, PROBE_COPIES = 2 << 30, 4
+#: A builder that times kernels also holds them all in the host's memory: 4 GB for TensorRT 8.6.0.
+KERNEL_LIBRARY_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def open_bench(
         builds_on_gpu = environment.pop("builds_on_gpu", False)
         environment.update(system=f"{platform.system()} {platform.machine()}", fusionsplit=__version__)
         gpus = max(1, len(options.get("devices", ()))) if gpu_memory else 0
-        pool.room = _room(model, gpu_memory, gpus)
+        pool.room = _room(model, gpu_memory, gpus, builds_on_gpu)
         # The user's program may drive a board that takes one job at a time.
         pool.jobs = options.get("jobs") or (_default_jobs(pool.room, gpus) if command is None else 1)
 
@@ -163,13 +165,14 @@ def _time_is_up(pool: Pool, tracer: Tracer) -> None:
     tracer.close(reason)
 
 
-def _room(model: Model, gpu_memory: int | None, gpus: int) -> int:
+def _room(model: Model, gpu_memory: int | None, gpus: int, builds_on_gpu: bool) -> int:
     """How many probes fit in memory at once."""
     weights = sum(path.stat().st_size for path in source_files(model)) or model.proto.ByteSize()
     each = PROBE_BYTES + PROBE_COPIES * weights
     limits = [gpus * (gpu_memory // each)] if gpu_memory else []
     if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // each)
+        host_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        limits.append(host_memory // (each + KERNEL_LIBRARY_BYTES * builds_on_gpu))
     return min(limits, default=MOST_JOBS_WITHOUT_GPU)
 
 

@@ -22,6 +22,11 @@ def cures(
     def probe(extra: Placement) -> Verdict:
         return problem.probe(context, placed | extra)
 
+    def passing_alone(barriers: list[Barrier]) -> Iterator[Placement]:
+        problem.announce("cure", len(barriers))
+        alone = [frozenset({barrier}) for barrier in barriers if barrier not in placed]
+        return matching(lambda extra: probe(extra).passed, alone, lookahead(problem))
+
     failure = probe(frozenset())
     # With windows, each stage of a split is probed alone, so splits have their own search.
     pools = {
@@ -31,13 +36,11 @@ def cures(
     }
     for kind in problem.kinds():
         if kind not in pools:
-            yield from passing_alone(
-                problem, _splits(problem, fault, context, placed) if fault else [], context, placed
-            )
+            yield from passing_alone(_splits(problem, fault, context, placed) if fault else [])
             continue
         inside = problem.barriers(fault, kind) if fault else []
         if problem.has_windows and len(inside) <= SINGLY:
-            yield from passing_alone(problem, sorted(inside, key=problem.cost), context, placed)
+            yield from passing_alone(sorted(inside, key=problem.cost))
         problem.announce("bisect", len(pools[kind]))
         cure = bisect_cure(probe, pools[kind], failure, list(pools.values()))
         if cure is not None:
@@ -50,14 +53,6 @@ def cures(
         for pool in pools.values():
             problem.announce("sweep", len(pool))
             yield from sweep(probe, pool)
-
-
-def passing_alone(
-    problem: Problem, barriers: list[Barrier], context: range, placed: Placement
-) -> Iterator[Placement]:
-    problem.announce("cure", len(barriers))
-    alone = [frozenset({barrier}) for barrier in barriers if barrier not in placed]
-    return matching(lambda extra: problem.probe(context, placed | extra).passed, alone, lookahead(problem))
 
 
 def _splits(problem: Problem, fault: range, context: range, placed: Placement) -> list[Barrier]:

@@ -1,5 +1,6 @@
 """Finding the smallest window that shows a failure."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from fusionsplit.barrier import Placement
@@ -22,12 +23,6 @@ def narrow(problem: Problem, window: range, placement: Placement, failure: Verdi
     """A small window inside `window` that fails in the same way; `window` itself when no part of it does."""
     if not problem.has_windows:
         return window
-    window = halve(problem, window, placement, failure)
-    return window if len(window) > TRIMMED else trim(problem, window, placement, failure)
-
-
-def halve(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:
-    """Keep a part that fails in the same way, until it is small or no part does."""
 
     def fails(part: range) -> bool:
         return same_failure(problem.probe(part, placement), failure)
@@ -38,7 +33,7 @@ def halve(problem: Problem, window: range, placement: Placement, failure: Verdic
         if part is None:
             break
         window, failure = part, problem.probe(part, placement)
-    return window
+    return window if len(window) > TRIMMED else trim(problem, window, placement, failure)
 
 
 def trim(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:
@@ -68,7 +63,11 @@ def _parts(problem: Problem, window: range, failure: Verdict) -> Iterator[range]
         around = widen(range(min(suspects), max(suspects) + 1), AROUND_SUSPECT, window)
         if len(around) < half:
             yield around
+    likeness = problem.likeness()
     if window == problem.whole:
-        yield from likeliest_first(problem.likeness())
+        yield from likeliest_first(likeness)
     # A fault of up to a quarter of the window lies wholly in one of these.
-    yield from (window[:half], window[-half:], window[half // 2 : half // 2 + half])
+    halves = (window[:half], window[-half:], window[half // 2 : half // 2 + half])
+    # What the model does only once is likelier to be at fault than what it does all over.
+    copies = Counter(likeness)
+    yield from sorted(halves, key=lambda part: -sum(1 / copies[likeness[position]] for position in part))

@@ -50,14 +50,26 @@ def least(holds: Callable[[int], bool], low: int, high: int, jobs: int = 1) -> i
     """A number in (low, high] that holds while the one before it does not.
 
     The caller knows that `high` holds and `low` does not. That stays true throughout, so the answer is one
-    that was seen to hold even if the predicate is not monotone.
+    that was seen to hold even if the predicate is not monotone. Spare jobs ask what may be asked next; only
+    the answers that plain bisection needs are waited for.
     """
+    asked: dict[int, Future[bool]] = {}
     while high - low > 1:
-        parts = min(jobs + 1, high - low)
-        points = [low + (high - low) * part // parts for part in range(1, parts)]
-        for point, answer in ordered(holds, points, jobs):
-            if answer:
-                high = point
-                break
-            low = point
+        middle, *ahead = itertools.islice(_middles(low, high), jobs)
+        if ahead and middle not in asked:
+            asked.update((each, in_background(holds, each)) for each in (middle, *ahead) if each not in asked)
+        if asked[middle].result() if middle in asked else holds(middle):
+            high = middle
+        else:
+            low = middle
     return high
+
+
+def _middles(low: int, high: int) -> Iterator[int]:
+    """Every point that a bisection may ask about, the soonest first."""
+    spans = deque([(low, high)])
+    while spans:
+        low, high = spans.popleft()
+        if high - low > 1:
+            yield (middle := (low + high) // 2)
+            spans.extend([(low, middle), (middle, high)])

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
-from fusionsplit.search.cure import cures, passing_alone
-from fusionsplit.search.locate import SMALL, WIDE, halve, lookahead, narrow, trim, widen
+from fusionsplit.search.cure import cures
+from fusionsplit.search.locate import WIDE, lookahead, narrow, trim, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
 from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.search.scan import Scan
@@ -104,8 +104,6 @@ class Search:
             verdict = self._verify(window, placed)
             if not verdict.failed:
                 return placed, verdict.passed
-            if cure := self._quick_cure(window, placed, verdict):
-                return placed | cure, True
             fault = narrow(self._problem, window, placed, verdict)
             found = (
                 self._cure(window, each, placed) for each in self._with_rivals(fault, window, placed, verdict)
@@ -116,19 +114,6 @@ class Search:
                 break
             placed |= cure
         return placed, False
-
-    def _quick_cure(self, window: range, placed: Placement, failure: Verdict) -> Placement | None:
-        """One barrier of the best kind, tried only in windows that have been built.
-
-        In any other, Myelin may leave a layer to kernels whose timing takes as long as the whole model's.
-        """
-        problem = self._problem
-        if window == problem.whole or len(region := halve(problem, window, placed, failure)) > SMALL:
-            return None
-        kinds = [kind for kind in problem.kinds()[:1] if kind != "split"]
-        barriers = [each for kind in kinds for each in problem.barriers(region, kind)]
-        cure = next(passing_alone(problem, sorted(barriers, key=problem.cost), region, placed), None)
-        return cure if cure and problem.probe(window, placed | cure).passed else None
 
     def _with_rivals(
         self, fault: range, window: range, placed: Placement, failure: Verdict
