@@ -12,17 +12,24 @@ from fusionsplit import Settings
 from fusionsplit.engine.worker import Steps
 
 (stage,) = json.loads(Path("peer.json").read_bytes())["stages"]
+session = onnxruntime.InferenceSession(stage["model"], providers=["CPUExecutionProvider"])
+# The peer may have made inputs of inner tensors. The model has one dynamic dimension.
+sizes = [shape[0] for shape in stage["profiles"][0]["x"]]
+profile = {
+    each.name: [[dim if isinstance(dim, int) else size for dim in each.shape] for size in sizes]
+    for each in session.get_inputs()
+}
 sources = dict.fromkeys(["CUBLAS", "CUBLAS_LT", "CUDNN"], False)
 settings = asdict(Settings(tf32=False, tactic_sources=sources, memory_pools={"WORKSPACE": 2 << 30}))
 steps = Steps()
 steps.start(settings, build_only=False, verbose=False)
 steps.parse(Path(stage["model"]).read_bytes(), stage["model"], settings, [])
-steps.build(stage["profiles"], "peer.engine", [], None)
+steps.build([profile], "peer.engine", [], None)
 steps.deserialize(["peer.engine"])
 steps.context(user_memory=False)
 
-session = onnxruntime.InferenceSession(stage["model"], providers=["CPUExecutionProvider"])
-feeds = {"x": np.random.default_rng(0).standard_normal(stage["profiles"][0]["x"][1], np.float32)}
+rng = np.random.default_rng(0)
+feeds = {name: rng.standard_normal(opt, np.float32) for name, (_, opt, _) in profile.items()}
 names = [output.name for output in session.get_outputs()]
 results = steps.run(0, feeds, names)
 steps.teardown()

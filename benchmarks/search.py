@@ -55,14 +55,15 @@ def prepare(name, folder):
     return len(model.graph.node)
 
 
-def peer(folder, check, limit=None):
-    """Shapes stay dynamic, as they do in ours. That also spares the peer its second bisection."""
+def peer(folder, check, limit=None, both_ends=False):
+    """By default it is spared its second bisection, of the inputs, which may freeze dynamic shapes."""
     polygraphy = [
         sys.executable,
         "-c",
         "import sys; from polygraphy.tools._main import main; sys.exit(main())",
     ]
-    flags = ["--mode=bisect", "--no-reduce-inputs", "-o", "peer.onnx", "--check", sys.executable, str(check)]
+    flags = ["--mode=bisect", "-o", "peer.onnx", *["--no-reduce-inputs"] * (not both_ends)]
+    flags += ["--check", sys.executable, str(check)]
     return timed([*polygraphy, "debug", "reduce", "model.onnx", *flags], folder, limit)
 
 
@@ -115,12 +116,12 @@ def on_cpu(names, root):
         print(f"\nreduce / peer {c / a:.2f}, auto / peer {d / a:.2f}, auto / bisection {d / b:.3f}")
 
 
-def on_gpu(folder):
+def on_gpu(folder, both_ends):
     prepare("deep_head_dot", folder)
     seconds, _ = ours("auto", folder, *ON_GPU)
     print((folder / "log").read_text(), f"auto: {seconds:.1f} s, {outcome(folder)}", flush=True)
     # Once the peer has taken over three times as long, the rest of its run tells nothing more.
-    theirs, code = peer(folder, HERE / "compare_check.py", limit=3.05 * seconds)
+    theirs, code = peer(folder, HERE / "compare_check.py", 3.05 * seconds, both_ends)
     print(f"peer: {theirs:.1f} s{' (cut off)' if code < 0 else ''}, {nodes(folder / 'peer.onnx')} nodes left")
     print(f"auto / peer {seconds / theirs:.2f}")
 
@@ -131,9 +132,12 @@ if __name__ == "__main__":
         "names", nargs="*", default=["deep_one_fault", "deep_two_faults", *PLANTED, *INCURABLE]
     )
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument(
+        "--both-ends", action="store_true", help="with --gpu, the peer bisects its inputs too"
+    )
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the models, results and logs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root = arguments.keep or Path(scratch)
         root.mkdir(exist_ok=True)
-        on_gpu(root) if arguments.gpu else on_cpu(arguments.names, root)
+        on_gpu(root, arguments.both_ends) if arguments.gpu else on_cpu(arguments.names, root)
