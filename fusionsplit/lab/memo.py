@@ -1,6 +1,7 @@
 """Never paying twice, even when two threads ask at once."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ class Memo:
         self._futures.pop(key, None)
 
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        asked = time.perf_counter()
         with self._lock:
             mine = key not in self._futures
             future = self._futures.setdefault(key, Future())
@@ -31,6 +33,6 @@ class Memo:
             except BaseException as error:
                 del self._futures[key]
                 future.set_exception(error)
-        elif isinstance(future.exception(), Abandoned):
+        elif isinstance(ended := future.exception(), Abandoned) and asked >= ended.when:
             return self.get(key, compute)
         return future.result()

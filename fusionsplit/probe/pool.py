@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -27,7 +28,10 @@ class Cancelled(Exception):
 
 
 class Abandoned(Exception):
-    """Nobody was waiting for this build any more. It may be asked for again."""
+    """Whoever had asked for this build by then no longer needed it. It may be asked for again."""
+
+    def __init__(self) -> None:
+        self.when = time.perf_counter()
 
 
 @dataclass(eq=False)
@@ -41,7 +45,7 @@ class _Member:
     used: bool = False
     leased: bool = False
     leased_fresh: bool = False
-    abandoned: bool = False
+    abandoned: Abandoned | None = None
 
 
 @dataclass(eq=False)
@@ -154,14 +158,14 @@ class Pool:
                 member.worker.close()
             self.check()
             if member.abandoned:
-                raise Abandoned
+                raise member.abandoned
 
     def abandon_builds(self) -> None:
         """Stop the builds that are under way, other than fresh ones."""
         with self._changed:
             for member in self._members:
                 if member.role == "builder" and member.leased and not member.leased_fresh:
-                    member.abandoned = True
+                    member.abandoned = Abandoned()
                     member.worker.kill()
 
     def check(self) -> None:
