@@ -9,7 +9,9 @@ import pytest
 from helpers import ROOT, cli, script, stand_in
 
 import fusionsplit
+from fusionsplit.graph.model import load
 from fusionsplit.lab import proving
+from fusionsplit.lab.bench import open_bench
 
 MODEL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -230,3 +232,12 @@ def test_a_slow_window_holds_up_neither_the_confirmation_nor_the_latency(tmp_pat
     report = auto(tmp_path, (), onnx.parser.parse_model(text), jobs=4, kinds=["output"], time_limit=55)
     assert (report.status, placed(report), report.whole_builds) == ("fixed", [("output", "t11")], 2)
     assert set(report.latency_ms) == {"before", "after"}
+
+
+@pytest.mark.parametrize(("gigabytes", "jobs", "room"), [(8, 1, 1), (16, 3, 3), (128, 4, 7)])
+def test_default_jobs_leave_each_builder_four_gigabytes(gigabytes, jobs, room, fault, monkeypatch):
+    pages = {"SC_PAGE_SIZE": 1 << 30, "SC_PHYS_PAGES": gigabytes}
+    monkeypatch.setattr("os.sysconf", pages.get, raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    with open_bench(load(model()), ONE, {}) as bench:  # the stand-in's GPU has 16 GB
+        assert (bench.pool.jobs, bench.pool.room) == (jobs, room)
