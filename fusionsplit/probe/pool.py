@@ -35,6 +35,13 @@ class Abandoned(Exception):
 
 
 @dataclass(eq=False)
+class _Request:
+    role: Role
+    fresh: bool
+    slots: int
+
+
+@dataclass(eq=False)
 class _Member:
     worker: Worker
     role: Role
@@ -43,16 +50,8 @@ class _Member:
     environment: Future[dict[str, Any]] = field(default_factory=Future)
     ready: Future[None] = field(default_factory=Future)
     used: bool = False
-    leased: bool = False
-    leased_fresh: bool = False
+    lease: _Request | None = None
     abandoned: Abandoned | None = None
-
-
-@dataclass(eq=False)
-class _Request:
-    role: Role
-    fresh: bool
-    slots: int
 
 
 class Pool:
@@ -97,8 +96,8 @@ class Pool:
         return first
 
     def start_builders(self) -> None:
-        """Start all that a search will use, and a fresh one, once the first would no longer be slowed."""
-        wait([member.ready for member in self._members[:1]])
+        """Start all that a search will use, and a fresh one."""
+        self._wait_for_the_oldest()
         with self._changed:
             while self._has_room("builder", self.jobs + 1):
                 self._spawn("builder")
@@ -109,7 +108,7 @@ class Pool:
         over = threading.Event()
 
         def start() -> None:
-            wait([member.ready for member in self._members[:1]])
+            self._wait_for_the_oldest()
             while not over.is_set():
                 with self._changed:
                     if not self._has_room("runner", min(count, self.room - self.jobs - 1)):
@@ -143,7 +142,7 @@ class Pool:
         finally:
             with self._changed:
                 self._busy -= request.slots
-                member.leased = False
+                member.lease = None
                 kept = sum(each.role == role and each.used for each in self._members)
                 dismissed = (
                     member.abandoned
@@ -164,7 +163,7 @@ class Pool:
         """Stop the builds that are under way, other than fresh ones."""
         with self._changed:
             for member in self._members:
-                if member.role == "builder" and member.leased and not member.leased_fresh:
+                if member.role == "builder" and member.lease and not member.lease.fresh:
                     member.abandoned = Abandoned()
                     member.worker.kill()
 
@@ -196,10 +195,8 @@ class Pool:
             self._keep_spare &= not (request.fresh and request.role == "builder")
             self._changed.notify_all()
             try:
-                self.room *= not alone  # memory has proved short
-                for member in [each for each in self._members if alone and not each.leased]:
-                    self._members.remove(member)
-                    member.worker.close()
+                if alone:
+                    self._free_memory()
                 while True:
                     # First, since a worker can be ready before we would wait for it.
                     self._supply(request.role)
@@ -213,9 +210,19 @@ class Pool:
             finally:
                 self._admitted.remove(request)
                 self._changed.notify_all()
-            found.used = found.leased = True
-            found.leased_fresh = request.fresh
+            found.used, found.lease = True, request
             return found
+
+    def _free_memory(self) -> None:
+        """Memory has proved short, so idle workers go, and no more are started ahead."""
+        self.room = 0
+        for member in [each for each in self._members if not each.lease]:
+            self._members.remove(member)
+            member.worker.close()
+
+    def _wait_for_the_oldest(self) -> None:
+        """The baseline needs that worker, whose start any other would slow."""
+        wait([member.ready for member in self._members[:1]])
 
     def _wait(self) -> None:
         self.check()
@@ -229,7 +236,7 @@ class Pool:
         free = [
             member
             for member in self._members
-            if member.role == request.role and member.ready.done() and not member.leased
+            if member.role == request.role and member.ready.done() and not member.lease
             if (not request.fresh if member.used else first_in_need is request)
         ]
         return max(free, key=lambda member: member.used, default=None)
@@ -237,7 +244,7 @@ class Pool:
     def _supply(self, role: Role) -> None:
         """Start a worker for each request that no free or starting one can serve."""
         fresh = Counter(request.fresh for request in self._admitted if request.role == role)
-        used = Counter(member.used for member in self._members if member.role == role and not member.leased)
+        used = Counter(member.used for member in self._members if member.role == role and not member.lease)
         wanted = fresh[True] + max(0, fresh[False] - used[True]) + (self._keep_spare and role == "builder")
         for _ in range(0 if self._reason else wanted - used[False]):
             self._spawn(role)
