@@ -65,7 +65,7 @@ class Pool:
         devices: Sequence[int] = (),
         verbose: bool = False,
     ) -> None:
-        #: How many leases may be out at once.
+        #: How many leases of one role may be out at once.
         self.jobs = 1
         #: How many workers the memory holds. Beyond that, none is started before it is needed.
         self.room = 0
@@ -78,7 +78,7 @@ class Pool:
         #: Requests wait first for a slot, in turn, and then for whichever worker is ready first.
         self._queued: list[_Request] = []
         self._admitted: list[_Request] = []
-        self._busy = 0
+        self._holding: list[_Request] = []
         self._keep_spare = False
         self._reason: Exception | None = None
 
@@ -141,7 +141,7 @@ class Pool:
             yield member.worker
         finally:
             with self._changed:
-                self._busy -= request.slots
+                self._holding.remove(request)
                 member.lease = None
                 kept = sum(each.role == role and each.used for each in self._members)
                 dismissed = (
@@ -188,10 +188,11 @@ class Pool:
         with self._changed:
             self._queued.append(request)
             self.asked.set()
-            while self._queued[0] is not request or self._busy + request.slots > self.jobs:
+            while not self._has_turn(request):
                 self._wait()
-            self._admitted.append(self._queued.pop(0))
-            self._busy += request.slots
+            self._queued.remove(request)
+            self._admitted.append(request)
+            self._holding.append(request)
             self._keep_spare &= not (request.fresh and request.role == "builder")
             self._changed.notify_all()
             try:
@@ -205,13 +206,22 @@ class Pool:
                     self._wait()
                 self.check()
             except BaseException:
-                self._busy -= request.slots
+                self._holding.remove(request)
                 raise
             finally:
                 self._admitted.remove(request)
                 self._changed.notify_all()
             found.used, found.lease = True, request
             return found
+
+    def _has_turn(self, request: _Request) -> bool:
+        """Roles queue apart, or the short run that ends one probe would wait for the builds of others."""
+
+        def competes(other: _Request) -> bool:
+            return other.role == request.role or self.jobs in (other.slots, request.slots)
+
+        taken = sum(each.slots for each in self._holding if competes(each))
+        return next(filter(competes, self._queued)) is request and taken + request.slots <= self.jobs
 
     def _free_memory(self) -> None:
         """Memory has proved short, so idle workers go, and no more are started ahead."""
