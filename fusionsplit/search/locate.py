@@ -1,12 +1,11 @@
 """Finding the smallest window that shows a failure."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from fusionsplit.barrier import Placement
 from fusionsplit.search.parallel import least, matching
 from fusionsplit.search.problem import Problem, same_failure
-from fusionsplit.search.scan import likeliest_first
+from fusionsplit.search.scan import likeliest_first, unusual_first
 from fusionsplit.verdict import Verdict
 
 #: Below this, halving no longer beats bisecting the two ends.
@@ -68,6 +67,4 @@ def _parts(problem: Problem, window: range, failure: Verdict) -> Iterator[range]
         yield from likeliest_first(likeness)
     # A fault of up to a quarter of the window lies wholly in one of these.
     halves = (window[:half], window[-half:], window[half // 2 : half // 2 + half])
-    # What the model does only once is likelier to be at fault than what it does all over.
-    copies = Counter(likeness)
-    yield from sorted(halves, key=lambda part: -sum(1 / copies[likeness[position]] for position in part))
+    yield from unusual_first(halves, likeness)

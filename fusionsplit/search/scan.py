@@ -1,6 +1,6 @@
 """The windows in which faults are looked for first. A block that the model repeats is built once."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 
 #: Per node, builds are cheapest at about this size.
@@ -12,6 +12,7 @@ class Scan:
     """A run is so short a stretch of positions that some window holds all of it."""
 
     def __init__(self, likeness: Sequence[Hashable]) -> None:
+        self._likeness = likeness
         self._size = min(LARGEST_SCAN, max(SMALLEST_SCAN, len(likeness) // 6))
         self._run_length = max(8, self._size // 8) + 1
         # A small model is a window itself.
@@ -34,7 +35,7 @@ class Scan:
         if not self._handed_out and 2 * sum(map(len, windows)) > sum(map(len, self.everywhere)):
             windows = self.everywhere  # little would be spared, and these may be needed later anyway
         self._handed_out.update(start for window in windows for start in self._starts(window))
-        return windows
+        return unusual_first(windows, self._likeness)
 
     def clear(self, window: range) -> None:
         """The window has passed, and so would the runs that are like its own."""
@@ -55,6 +56,12 @@ class Scan:
                 start = windows.pop().start
             windows.append(range(start, stop))
         return windows
+
+
+def unusual_first(windows: Iterable[range], likeness: Sequence[Hashable]) -> list[range]:
+    """What the model does only once is likelier to be at fault than what it does all over."""
+    copies = Counter(likeness)
+    return sorted(windows, key=lambda window: -sum(1 / copies[likeness[position]] for position in window))
 
 
 def likeliest_first(likeness: Sequence[Hashable]) -> list[range]:
