@@ -9,6 +9,7 @@ Every time is that of a whole command, start-up included.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -55,15 +56,13 @@ def prepare(name, folder):
     return len(model.graph.node)
 
 
-def peer(folder, check, limit=None, both_ends=False):
-    """By default it is spared its second bisection, of the inputs, which may freeze dynamic shapes."""
+def peer(folder, check, flags, limit=None):
     polygraphy = [
         sys.executable,
         "-c",
         "import sys; from polygraphy.tools._main import main; sys.exit(main())",
     ]
-    flags = ["--mode=bisect", "-o", "peer.onnx", *["--no-reduce-inputs"] * (not both_ends)]
-    flags += ["--check", sys.executable, str(check)]
+    flags = ["--mode=bisect", "-o", "peer.onnx", *flags, "--check", sys.executable, str(check)]
     return timed([*polygraphy, "debug", "reduce", "model.onnx", *flags], folder, limit)
 
 
@@ -95,7 +94,8 @@ def on_cpu(names, root):
             print(f"| {name} | {size} | | | | | | {seconds:.1f} | {outcome(folder)} |", flush=True)
             continue
         results = [
-            peer(folder, HERE.parent / "samples/06_check/build_check.py"),
+            # It is spared its second bisection, of the inputs, which may freeze dynamic shapes.
+            peer(folder, HERE.parent / "samples/06_check/build_check.py", ["--no-reduce-inputs"]),
             timed([sys.executable, str(HERE / "bisection.py")], folder),
             ours("reduce", folder, "--build-only"),
             ours("auto", folder, "--build-only"),
@@ -116,14 +116,17 @@ def on_cpu(names, root):
         print(f"\nreduce / peer {c / a:.2f}, auto / peer {d / a:.2f}, auto / bisection {d / b:.3f}")
 
 
-def on_gpu(folder, both_ends):
+def on_gpu(folder):
     prepare("deep_head_dot", folder)
     seconds, _ = ours("auto", folder, *ON_GPU)
     print((folder / "log").read_text(), f"auto: {seconds:.1f} s, {outcome(folder)}", flush=True)
-    # Once the peer has taken over three times as long, the rest of its run tells nothing more.
-    theirs, code = peer(folder, HERE / "compare_check.py", 3.05 * seconds, both_ends)
+    # A candidate that the check cannot run is not the fault.
+    theirs, code = peer(folder, HERE / "compare_check.py", ["--fail-regex", "is wrong"], 5 * seconds)
     print(f"peer: {theirs:.1f} s{' (cut off)' if code < 0 else ''}, {nodes(folder / 'peer.onnx')} nodes left")
-    print(f"auto / peer {seconds / theirs:.2f}")
+    first_log, _, _ = (folder / "log").read_text().partition("Reducing model inputs")
+    first = sum(map(float, re.findall(r"Duration ([\d.]+)s", first_log)))
+    print(f"the checks of its first bisection, of the outputs: {first:.1f} s")
+    print(f"auto / peer {seconds / theirs:.2f}, auto / its first bisection {seconds / first:.2f}")
 
 
 if __name__ == "__main__":
@@ -132,12 +135,9 @@ if __name__ == "__main__":
         "names", nargs="*", default=["deep_one_fault", "deep_two_faults", *PLANTED, *INCURABLE]
     )
     parser.add_argument("--gpu", action="store_true")
-    parser.add_argument(
-        "--both-ends", action="store_true", help="with --gpu, the peer bisects its inputs too"
-    )
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the models, results and logs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root = arguments.keep or Path(scratch)
         root.mkdir(exist_ok=True)
-        on_gpu(root, arguments.both_ends) if arguments.gpu else on_cpu(arguments.names, root)
+        on_gpu(root) if arguments.gpu else on_cpu(arguments.names, root)
