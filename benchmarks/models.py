@@ -97,6 +97,8 @@ def transformer(blocks, width=16, heads=2, faults=None, shapes=((1, 4), (2, 12),
         x = writer.block(x, width, heads)
         if name := (faults or {}).get(block):
             model, own = case(name)
+            if any(each.name == name for each in inputs):
+                name = f"{name}_{block}"
             x, source = writer.plant(x, model, name)
             inputs.append(source)
             opset = model.opset_import[0].version

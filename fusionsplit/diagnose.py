@@ -106,6 +106,9 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"^.*?Error Code \d+: [\w ]+\((.*?)\)?\s*$", r"\1"),
+        # Myelin lists an error once for each place that has it, and TensorRT cuts a long list short.
+        (r"^(\[[\w.]+:\d+: .*?); \[.*", r"\1"),
+        (r" ?In compileGraph at \S+", ""),
         (r"^(?:\[[^\]]*\]:?\s*)+", ""),
         (r" ?In (\w+) at \S+", r" in \1"),
         (r"\{?ForeignNode\[.*\]\}?|\(Unnamed [^)]*\)(?: \[\w+\])?\w*", "_"),

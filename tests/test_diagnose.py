@@ -96,8 +96,17 @@ def test_no_failure_that_a_barrier_cured_is_called_hopeless():
             assert getattr(diagnose(case["error"], case["step"]), "barrier_helps", None) != "no"
 
 
-#: Each row is one failure, as two models show it.
+LISTED = "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ({})"
+FC = "[utils.cpp:1026: add_run_time_check] FC inner dimension mismatch at runtime"
+IN_COMPILE = " In compileGraph at /_src/optimizer/myelin/codeGenerator.cpp:2012"
+#: Each row is one failure, as several models show it.
 FAILURES = [
+    (
+        LISTED.format(FC + IN_COMPILE),
+        LISTED.format(f"{FC}; {FC}{IN_COMPILE}"),
+        LISTED.format(f"{FC}; {FC}; {FC}; [u"),
+    ),
+    (LISTED.format(f"[a.cpp:1: f] another error; {FC}"), LISTED.format("[a.cpp:1: f] another error")),
     (ASSERTION.format(4), "engine != nullptr\n" + ASSERTION.format(5)),
     (DECONVOLUTION.format("/layers.5/deconv/ConvTranspose_19"), DECONVOLUTION.format("up")),
     ("ssa.cpp:698: CHECK(false) failed. __mye584", "ssa.cpp:698: CHECK(false) failed. __mye7_proxy"),

@@ -15,6 +15,7 @@ from fusionsplit.lab.journal import key_of
 from fusionsplit.lab.memo import Memo
 from fusionsplit.lab.menu import Menu
 from fusionsplit.lab.subject import Subject
+from fusionsplit.probe.prober import recall
 from fusionsplit.report.schema import Stage, stage_from_json
 from fusionsplit.search.flaky import Flakiness
 from fusionsplit.search.parallel import in_background
@@ -141,7 +142,7 @@ class Lab(ABC):
         if entry is not None and (journal.folder / key).is_dir():
             stages = [stage_from_json(stage) for stage in entry["stages"]]
             proof = Proof(
-                Verdict.from_json(entry["verdict"]),
+                recall(entry["verdict"]),
                 journal.folder / key,
                 stages,
                 entry["passes"],

@@ -14,6 +14,7 @@ from fusionsplit.lab.plugin import try_plugin
 from fusionsplit.lab.proving import ProvingLab
 from fusionsplit.lab.rigour import Rigour
 from fusionsplit.lab.subject import Subject
+from fusionsplit.probe.prober import recall
 from fusionsplit.probe.requests import BuildJob
 from fusionsplit.search.parallel import in_background
 from fusionsplit.stages import placed_pieces
@@ -56,7 +57,7 @@ class EngineLab(ProvingLab):
         strict_key = key_of(key, rigour.key(), passes)
         for known in (f"fail {key}", f"pass {strict_key}"):
             if known in self.bench.journal.entries:
-                return Verdict.from_json(self.bench.journal.entries[known])
+                return recall(self.bench.journal.entries[known])
 
         def probe() -> Verdict:
             try:

@@ -58,8 +58,7 @@ class _Steps:
             message = f"{message[: LONGEST_MESSAGE - 300]}\n...\n{message[-295:]}"
         if _OUT_OF_MEMORY.search(message) or _DISK_FULL in message:
             return Verdict("skip", self.step, message, "out of memory or disk space")
-        sign = RUN_SIGNATURE if self.step == "run" else f"{self.step}: {signature(message)}"
-        return Verdict("fail", self.step, message, sign)
+        return Verdict("fail", self.step, message, _signature(self.step, message))
 
 
 Attempt = Callable[[_Steps], Verdict]
@@ -153,6 +152,18 @@ class Prober:
             if spent:
                 worker.close()
         return replace(verdict, seconds=time.monotonic() - started), steps.log
+
+
+def recall(stored: dict[str, Any]) -> Verdict:
+    """A saved search's verdict. The release that saved it may have worded its signature differently."""
+    verdict = Verdict.from_json(stored)
+    if verdict.failed and verdict.step != "command":
+        return replace(verdict, signature=_signature(verdict.step, verdict.message))
+    return verdict
+
+
+def _signature(step: Step | None, message: str) -> str:
+    return RUN_SIGNATURE if step in ("run", "compare") else f"{step}: {signature(message)}"
 
 
 def _load(job: RunJob, steps: _Steps) -> None:
