@@ -102,6 +102,9 @@ class Simulated:
             self.verdicts[window, placement] = self.judge(window, placement)
         return self.verdicts[window, placement]
 
+    def probe_without(self, placement, left_out):
+        return self.probe(self.whole, placement - {left_out})
+
     def confirm(self, placement):
         if placement not in self.confirmed:
             self.confirmed[placement] = self.prove(placement)

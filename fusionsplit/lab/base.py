@@ -86,6 +86,9 @@ class Lab(ABC):
             self._passed.add(placement)
         return verdict
 
+    def probe_without(self, placement: Placement, barrier: Barrier) -> Verdict:
+        return self.probe(self.whole, placement - {barrier})
+
     def confirm(self, placement: Placement) -> Verdict:
         if placement and 0 < self.proof(placement).passes < self.flakiness.proof_passes():
             # Flakiness has shown since this passed.

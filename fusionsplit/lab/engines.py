@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fusionsplit.barrier import Kind, Placement
+from fusionsplit.barrier import Barrier, Kind, Placement
 from fusionsplit.errors import BadInput, Unavailable
 from fusionsplit.graph.cut import Piece
 from fusionsplit.lab.bench import Bench
@@ -49,7 +49,16 @@ class EngineLab(ProvingLab):
 
         self._memo.get("prepared", prepare)
 
-    def probe_piece(self, piece: Piece, words: str, whole: bool = False) -> Verdict:
+    def probe_without(self, placement: Placement, barrier: Barrier) -> Verdict:
+        """The stage that changes comes first: if it fails, the others need not be built again."""
+        rest = placement - {barrier}
+        if ("proof", rest) not in self._memo:
+            piece, words = self._stages(self.whole, rest)[self.menu.stage_of(barrier, rest)]
+            if (verdict := self.probe_piece(piece, words, whole=True, phase="minimise")).failed:
+                return verdict
+        return super().probe_without(placement, barrier)
+
+    def probe_piece(self, piece: Piece, words: str, whole: bool = False, phase: str = "") -> Verdict:
         job = self._job(piece.proto, self._source_path(), piece.profiles)
         key = key_of(job.model, job.profiles, job.settings)
         # A failure stands however it was found. A pass holds only for the rigour that gave it.
@@ -61,7 +70,9 @@ class EngineLab(ProvingLab):
 
         def probe() -> Verdict:
             try:
-                verdict = self._build_and_run(piece, job, key, rigour, words, whole)
+                verdict = self._build_and_run(
+                    piece, job, key, rigour, words, whole, phase or self.bench.ledger.phase
+                )
             except BadInput as error:
                 # Such as a config script that looks for a layer which this window lacks.
                 self.bench.note(f"Some probes were skipped: {error}")
@@ -86,11 +97,8 @@ class EngineLab(ProvingLab):
 
     def _probe(self, window: range, placement: Placement) -> Verdict:
         def probe() -> Verdict:
-            pieces = placed_pieces(self.subject.cutter, window, placement)
-            words = self.menu.in_words(window, placement)
-            for number, piece in enumerate(pieces, 1):
-                stage = f", stage {number}" if len(pieces) > 1 else ""
-                verdict = self.probe_piece(piece, words + stage, window == self.whole)
+            for piece, words in self._stages(window, placement):
+                verdict = self.probe_piece(piece, words, window == self.whole)
                 if not verdict.passed:
                     return verdict
             return Verdict("pass")
@@ -99,10 +107,19 @@ class EngineLab(ProvingLab):
             (window, placement, key_of(self.rigour.key(), self.flakiness.probe_passes())), probe
         )
 
+    def _stages(self, window: range, placement: Placement) -> list[tuple[Piece, str]]:
+        """Each with its name in the report."""
+        pieces = placed_pieces(self.subject.cutter, window, placement)
+        words = self.menu.in_words(window, placement)
+        return [
+            (piece, f"{words}, stage {number}" if len(pieces) > 1 else words)
+            for number, piece in enumerate(pieces, 1)
+        ]
+
     def _build_and_run(
-        self, piece: Piece, job: BuildJob, key: str, rigour: Rigour, words: str, whole: bool
+        self, piece: Piece, job: BuildJob, key: str, rigour: Rigour, words: str, whole: bool, phase: str
     ) -> Verdict:
-        bench, phase = self.bench, self.bench.ledger.phase
+        bench = self.bench
         engine, builds = self._engines.get(key), 0
         verdict, log = Verdict("pass"), ""
         if engine is None:

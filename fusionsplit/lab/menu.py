@@ -79,6 +79,11 @@ class Menu:
     def labels(self, window: range) -> list[str]:
         return [self.cutter.labels[self.cutter.steps[position]] for position in window]
 
+    def stage_of(self, barrier: Barrier, placement: Placement) -> int:
+        """The index of the placement's stage in which the barrier would lie."""
+        splits = (self._position(each) for each in placement if each.kind == "split")
+        return sum(split < self._position(barrier) for split in splits)
+
     def in_words(self, window: range, placement: Placement) -> str:
         steps, copied = self.cutter.steps, self.cutter.roles.derived
         subject = (

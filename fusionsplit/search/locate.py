@@ -1,6 +1,7 @@
 """Finding the smallest window that shows a failure."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Hashable, Iterator
 
 from fusionsplit.barrier import Placement
 from fusionsplit.search.parallel import least, matching
@@ -16,6 +17,46 @@ TRIMMED = 32
 WIDE = 256
 #: How far around a suspect a fault is looked for first.
 AROUND_SUSPECT = 8
+#: A window's edges act as barriers, so a fault is judged with this many neighbours on each side.
+PADDING = 4
+#: How many places that look like a known fault are probed before a window is halved.
+LOOKALIKES = 2
+
+
+class Locator:
+    """A model that repeats its blocks repeats their faults, so the copies of a known one come first."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._known: set[range] = set()
+        #: One known fault for each way that a fault and its neighbours look.
+        self._examples: dict[tuple[Hashable, ...], range] = {}
+
+    def remember(self, fault: range) -> None:
+        if self._problem.has_windows and len(fault) <= TRIMMED:
+            self._known.add(fault)
+            self._examples.setdefault(self._look(fault), fault)
+
+    def find(self, window: range, placement: Placement, failure: Verdict) -> range:
+        """As `narrow`."""
+        for copy in itertools.islice(self._copies(window), LOOKALIKES):
+            self._problem.announce("locate", len(window))
+            if same_failure(self._problem.probe(copy, placement), failure):
+                return copy
+        return narrow(self._problem, window, placement, failure)
+
+    def _copies(self, window: range) -> Iterator[range]:
+        likeness = self._problem.likeness() if self._examples else []
+        for look, example in self._examples.items():
+            for start in range(window.start, window.stop - len(example) + 1):
+                if likeness[start] == likeness[example.start]:
+                    copy = range(start, start + len(example))
+                    if copy not in self._known and self._look(copy) == look:
+                        yield copy
+
+    def _look(self, part: range) -> tuple[Hashable, ...]:
+        around = widen(part, PADDING, self._problem.whole)
+        return tuple(self._problem.likeness()[around.start : around.stop])
 
 
 def narrow(problem: Problem, window: range, placement: Placement, failure: Verdict) -> range:

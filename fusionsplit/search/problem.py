@@ -34,6 +34,9 @@ class Problem(Protocol):
     def probe(self, window: range, placement: Placement) -> Verdict:
         """A quick verdict."""
 
+    def probe_without(self, placement: Placement, barrier: Barrier) -> Verdict:
+        """A quick verdict on the whole model with one of the placement's barriers left out."""
+
     def confirm(self, placement: Placement) -> Verdict:
         """The verdict on the whole model that `fixed` rests on."""
 

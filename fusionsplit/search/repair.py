@@ -1,17 +1,16 @@
 """The search: locate each fault, cure it, confirm the whole, and drop what is not needed."""
 
+import functools
 from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
 from fusionsplit.search.cure import cures
-from fusionsplit.search.locate import WIDE, lookahead, narrow, trim, widen
+from fusionsplit.search.locate import PADDING, WIDE, Locator, lookahead, narrow, trim, widen
 from fusionsplit.search.parallel import in_background, matching, ordered
 from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.search.scan import Scan
 from fusionsplit.verdict import Verdict
 
-#: A window's edges act as barriers, so cures are tried with this many neighbours on each side.
-PADDING = 4
 #: How many cures of one fault may fail in the larger window before the fault is given up.
 ATTEMPTS = 8
 MOST_FAULTS = 256
@@ -24,6 +23,7 @@ class Search:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
+        self._locator = Locator(problem)
         #: Only ever a placement that `Problem.confirm` passed.
         self.confirmed: Placement | None = None
         self.minimal = False
@@ -104,7 +104,8 @@ class Search:
             verdict = self._verify(window, placed)
             if not verdict.failed:
                 return placed, verdict.passed
-            fault = narrow(self._problem, window, placed, verdict)
+            fault = self._locator.find(window, placed, verdict)
+            self._locator.remember(fault)
             found = (
                 self._cure(window, each, placed) for each in self._with_rivals(fault, window, placed, verdict)
             )
@@ -184,23 +185,19 @@ class Search:
         verdict = self._verify(window, placement)
         if verdict.passed:
             return None
-        return narrow(self._problem, window, placement, verdict) if verdict.failed else window
+        return self._locator.find(window, placement, verdict) if verdict.failed else window
 
     def _foresee_drops(self, placement: Placement) -> None:
         """What `_drop_spare` will ask if the confirmation passes, on the workers that it leaves idle."""
-        problem = self._problem
-        for _ in ordered(
-            lambda each: problem.probe(problem.whole, placement - {each}),
-            sorted(placement),
-            lookahead(problem),
-        ):
+        without = functools.partial(self._problem.probe_without, placement)
+        for _ in ordered(without, sorted(placement), lookahead(self._problem)):
             pass
 
     def _drop_spare(self, placement: Placement) -> None:
         problem = self._problem
 
         def without(barrier: Barrier) -> Verdict:
-            return problem.probe(problem.whole, placement - {barrier})
+            return problem.probe_without(placement, barrier)
 
         # The baseline has shown that a last barrier is needed.
         while len(placement) > 1:
