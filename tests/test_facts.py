@@ -129,6 +129,27 @@ def test_sibling_bodies_may_share_a_name():
     assert facts["y"].dims == (None, None)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "elem_type"),
+    [
+        ("y = Relu(a)", TensorProto.UNDEFINED),
+        ("y = Pow(a, x)", TensorProto.UNDEFINED),
+        ("b = Cast<to = 10>(x) y = Sum(a, b, x)", TensorProto.UNDEFINED),
+        ("b = Add(a, x) y = Tanh(b)", TensorProto.FLOAT),
+        ("y = Concat<axis = 0>(a, a, x)", TensorProto.FLOAT),
+        ("y = Where(a, a, x)", TensorProto.FLOAT),
+        ("y = Cast<to = 10>(a)", TensorProto.FLOAT16),
+        ("y = Shape(a)", TensorProto.INT64),
+        ("y = Greater(a, x)", TensorProto.BOOL),
+        ("y = ReduceMean<axes = [0]>(x)", TensorProto.FLOAT),  # as a raised opset leaves it
+    ],
+)
+def test_types_go_on_after_a_node_that_onnx_cannot_infer(nodes, elem_type):
+    proto = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 19, "local": 1]>
+        g (float[n, 4] x) => (float[n, 4] z) {{ a = local.Custom(x) {nodes} z = Neg(x) }}""")
+    assert infer_facts(proto)["y"].elem_type == elem_type
+
+
 def test_a_state_that_grows_in_a_loop_is_unknown():
     proto = parse("""g (float[N, 2] x) => (float[A, 2] grown, float[3, N, 2] each) <int64 trips = {3}> {
         grown, each = Loop(trips, , x) <body = b (int64 i, bool on, float[A, 2] s)

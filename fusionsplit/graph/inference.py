@@ -18,6 +18,7 @@ from fusionsplit.graph.dims import Expr, Scalar
 from fusionsplit.graph.operands import Call, Fact, Unknown
 from fusionsplit.graph.roles import shape_inputs
 from fusionsplit.graph.shape_rules import SHAPE_RULES
+from fusionsplit.graph.type_rules import implied_type
 from fusionsplit.graph.value_rules import as_elements, output_value
 from fusionsplit.graph.walk import node_labels, runtime_inputs, subgraphs, topological_order
 
@@ -123,7 +124,10 @@ class Inference:
             schema = onnx.defs.get_schema(call.node.op_type, self._opsets.get(domain, 1), domain)
         except onnx.defs.SchemaError:
             return []
-        facts = self._by_onnx(call, schema)
+        facts = [
+            fact if fact.elem_type or fact.container else Fact(implied_type(call, schema, index), fact.dims)
+            for index, fact in enumerate(self._by_onnx(call, schema))
+        ]
         if domain:
             return facts
         # Before opset 7, `broadcast` chose another way to line the operands up.
