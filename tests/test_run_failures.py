@@ -241,3 +241,18 @@ def test_default_jobs_leave_each_builder_four_gigabytes(gigabytes, jobs, room, f
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     with open_bench(load(model()), ONE, {}) as bench:  # the stand-in's GPU has 16 GB
         assert (bench.pool.jobs, bench.pool.room) == (jobs, room)
+
+
+def test_not_fixed_names_the_tensor_whose_unknown_shape_rules_out_splits(tmp_path, fault):
+    proto = model()
+    proto.graph.node[0].domain = "com.microsoft"
+    proto.graph.node[0].op_type = "Gelu"
+    del proto.graph.node[0].input[1]
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    fault(edge=EDGE, effect="scale", by=2, cure="split")
+    report = auto(tmp_path, proto=proto, kinds=["split"])
+    assert report.status == "not-fixed"
+    assert any(note.startswith("The shape of ta is unknown") for note in report.notes)
+
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("ta", onnx.TensorProto.FLOAT, ["n", 4]))
+    assert placed(auto(tmp_path, proto=proto, kinds=["split"])) == [("split", "b")]
