@@ -165,3 +165,13 @@ def test_a_later_release_resumes_a_saved_search(tmp_path, monkeypatch):
     monkeypatch.setattr("fusionsplit.lab.bench.__version__", "9.9.9")
     report = search()
     assert (report.environment["fusionsplit"], report.builds) == ("9.9.9", 6)
+
+
+def test_a_search_saved_with_signatures_in_other_words_resumes_to_the_same_answer(uninterrupted, tmp_path):
+    auto(CASE, tmp_path, *FLAGS, "--max-builds=3")
+    journal = tmp_path / "out.resume/journal.jsonl"
+    saved = journal.read_text()
+    journal.write_text(saved.replace('more details", ', 'more details in compileGraph", '))
+    assert journal.read_text() != saved
+    report = auto(CASE, tmp_path, *FLAGS)[1]
+    assert (report["barriers"], report["builds"]) == (uninterrupted["barriers"], uninterrupted["builds"])

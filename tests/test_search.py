@@ -201,6 +201,21 @@ def test_a_fault_in_every_block_takes_one_confirmation(in_weights):
     assert len(problem.confirmed) == 2
 
 
+def test_a_fault_in_every_block_is_located_once():
+    def trimming_probes(count):
+        problem = Simulated(1000, [fault_at(20 + 40 * block) for block in range(count)], period=40)
+        assert_minimal_cure(problem, solve(problem))
+        return sum(len(window) < 4 for window, _ in problem.verdicts)
+
+    assert 0 < trimming_probes(24) == trimming_probes(12)
+
+
+def test_a_place_that_only_looks_like_a_fault_gets_no_barrier():
+    faults = [fault_at(start, in_weights=True) for start in (20, 100, 110, 500)]
+    problem = Simulated(1000, faults, period=20)
+    assert solve(problem).confirmed == {cure for fault in faults for cure in fault.cures}
+
+
 @pytest.mark.parametrize("others", [[], [fault_at(200, signature="other")]])
 def test_faults_that_only_some_blocks_have_in_their_weights_are_found(others):
     faults = [*others, *(fault_at(start, in_weights=True) for start in (500, 700, 900))]
