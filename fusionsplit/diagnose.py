@@ -101,6 +101,8 @@ def diagnose(text: str, step: Step | None = None) -> Diagnosis | None:
 #: Logged beside the real error on a machine with no GPU, or while the parser prints a node.
 _NOISE = re.compile(r"CUDA driver version is insufficient|--- (?:Begin|End) node|While parsing node number")
 _ASSERTION = re.compile(r"(?P<file>[\w.]+)(?P<line>:\d+): (?P<check>D?CHECK\w*\((?P<condition>.*?)\)) failed")
+#: Myelin's name for a place in its source, with the error's words on the next line.
+_BARE_PLACE = re.compile(r"(\[[\w.]+:\d+: [^\]\n]*\]) *\n")
 #: Applied in order, to leave only the words that TensorRT's source holds.
 _REWRITES = [
     (re.compile(pattern), replacement)
@@ -125,7 +127,7 @@ _REWRITES = [
 
 def signature(message: str) -> str:
     """The telling line without names and numbers: equal for one failure in a window and in its model."""
-    lines = [line for line in message.splitlines() if line.strip()]
+    lines = [line for line in _BARE_PLACE.sub(r"\1 ", message).splitlines() if line.strip()]
     telling = [line for line in lines if not _NOISE.search(line) and not _is_untelling(line)]
     finding = scan(telling)
     row = finding and match_row(finding.line)

@@ -107,6 +107,10 @@ FAILURES = [
         LISTED.format(f"{FC}; {FC}; {FC}; [u"),
     ),
     (LISTED.format(f"[a.cpp:1: f] another error; {FC}"), LISTED.format("[a.cpp:1: f] another error")),
+    tuple(
+        LISTED.format(f"[shape.cpp:175: ~f] \nError during shape inference of\n{name} = if(") for name in "ab"
+    ),
+    (LISTED.format("[shape.cpp:175: ~f] \nAnother error on a line of its own"),),
     (ASSERTION.format(4), "engine != nullptr\n" + ASSERTION.format(5)),
     (DECONVOLUTION.format("/layers.5/deconv/ConvTranspose_19"), DECONVOLUTION.format("up")),
     ("ssa.cpp:698: CHECK(false) failed. __mye584", "ssa.cpp:698: CHECK(false) failed. __mye7_proxy"),
