@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 from fusionsplit import Settings
-from fusionsplit.engine.worker import Steps
+from fusionsplit.engine.run_worker import Steps
 
 (stage,) = json.loads(Path("peer.json").read_bytes())["stages"]
 session = onnxruntime.InferenceSession(stage["model"], providers=["CPUExecutionProvider"])

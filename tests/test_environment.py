@@ -84,7 +84,8 @@ def test_the_public_api_is_pinned():
     ("module", "foreign"),
     [
         ("search.repair", {"onnx", "numpy"}),
-        ("engine.worker", {"onnx", "click"}),
+        ("engine.worker", {"onnx", "click", "numpy"}),
+        ("engine.run_worker", {"onnx", "click"}),
         ("engine.runtime", {"onnx", "click"}),
     ],
 )

@@ -9,25 +9,10 @@ import importlib.util
 import os
 from typing import Any, Container
 
-import numpy as np
-
 from fusionsplit.errors import BadInput, FusionsplitError, Unavailable
 
 #: Names the module to import, for an interpreter that has more than one TensorRT.
 MODULE_VARIABLE = "FUSIONSPLIT_TENSORRT"
-
-# `trt.nptype` raises on 8.5 with current numpy. Types that numpy lacks travel as their bits.
-_NUMPY_TYPES = {
-    "FLOAT": "float32",
-    "HALF": "float16",
-    "BF16": "uint16",
-    "FP8": "uint8",
-    "INT8": "int8",
-    "INT32": "int32",
-    "INT64": "int64",
-    "UINT8": "uint8",
-    "BOOL": "bool",
-}
 
 
 class TensorRTError(FusionsplitError):
@@ -89,12 +74,6 @@ def load_plugin(library: str) -> None:
 def plugin_types() -> list[str]:
     """The ONNX types that a plugin layer can carry. Before TensorRT 10, INT64 is computed as INT32."""
     return ["FLOAT", "FLOAT16", "INT32", "INT64"] + ["BFLOAT16"] * hasattr(tensorrt().DataType, "BF16")
-
-
-def numpy_type(dtype: Any) -> np.dtype:
-    if dtype.name not in _NUMPY_TYPES:
-        raise BadInput(f"Engine inputs and outputs of type {dtype.name} are not supported.")
-    return np.dtype(_NUMPY_TYPES[dtype.name])
 
 
 def onnx_name(name: str, known: Container[str]) -> str:

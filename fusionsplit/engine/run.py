@@ -10,7 +10,7 @@ import numpy as np
 from fusionsplit.engine import compat
 from fusionsplit.engine.compat import TensorRTError
 from fusionsplit.engine.cuda import Buffer, CudaError, checked, driver
-from fusionsplit.engine.tensors import DeviceTensor, convert, download, upload
+from fusionsplit.engine.tensors import DeviceTensor, convert, download, numpy_type, upload
 
 Tensor = Union[np.ndarray, DeviceTensor]
 
@@ -29,7 +29,7 @@ class StageEngine:
             raise TensorRTError("The engine could not be deserialised.")
         engine, self._stream = self._engine, stream
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        self._types = {name: compat.numpy_type(engine.get_tensor_dtype(name)) for name in names}
+        self._types = {name: numpy_type(engine.get_tensor_dtype(name)) for name in names}
         self._inputs = [name for name in names if engine.get_tensor_mode(name).name == "INPUT"]
         self._outputs = [name for name in names if name not in self._inputs]
         self._on_host = {name for name in names if engine.get_tensor_location(name).name == "HOST"}

@@ -13,6 +13,19 @@ from fusionsplit.errors import BadInput
 #: numpy has no bfloat16, and TensorRT has no uint16, so this type means bfloat16 bits.
 BFLOAT16 = np.dtype("uint16")
 
+# `trt.nptype` raises on 8.5 with current numpy. Types that numpy lacks travel as their bits.
+_NUMPY_TYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "uint16",
+    "FP8": "uint8",
+    "INT8": "int8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "UINT8": "uint8",
+    "BOOL": "bool",
+}
+
 
 class DeviceTensor(NamedTuple):
     address: int
@@ -65,3 +78,9 @@ def borrow(name: str, interface: dict[str, Any]) -> DeviceTensor:
         # These versions, PyTorch's among them, do not say which stream is writing the array.
         checked(driver().cuCtxSynchronize())
     return DeviceTensor(interface["data"][0], shape, dtype)
+
+
+def numpy_type(dtype: Any) -> np.dtype:
+    if dtype.name not in _NUMPY_TYPES:
+        raise BadInput(f"Engine inputs and outputs of type {dtype.name} are not supported.")
+    return np.dtype(_NUMPY_TYPES[dtype.name])

@@ -8,19 +8,19 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 import traceback
 from typing import IO, Any
-
-import numpy as np
 
 from fusionsplit.errors import BadInput, FusionsplitError, Unavailable
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
+        np = sys.modules.get("numpy")  # without it there are no arrays, and a worker starts sooner
         # numpy 1 cannot read numpy 2's own pickles, and the two ends may have either.
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if np and isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             return np.ndarray, (value.shape, value.dtype.str, value.tobytes())
         return NotImplemented
 

@@ -72,6 +72,7 @@ class Pool:
         #: Set once a lease has been asked for.
         self.asked = threading.Event()
         self._scratch, self._python, self._devices = scratch, python, devices
+        self._module = "fusionsplit.engine.worker" if build_only else "fusionsplit.engine.run_worker"
         self._start_arguments = (asdict(settings), build_only, verbose)
         self._changed = threading.Condition()
         self._members: list[_Member] = []
@@ -270,7 +271,7 @@ class Pool:
         if role == "command":
             worker = Worker("fusionsplit.probe.command", self._scratch, variables=variables)
         else:
-            worker = Worker("fusionsplit.engine.worker", self._scratch, self._python, variables)
+            worker = Worker(self._module, self._scratch, self._python, variables)
         member = _Member(worker, role, device)
         self._members.append(member)
         member.environment = in_background(self._start_step, member, "start", *self._start_arguments)
