@@ -100,6 +100,14 @@ class Cutter:
             return "only the shape of its output is used"
         return None
 
+    def first_unshaped(self) -> str | None:
+        """The first tensor that later steps read and whose rank is unknown."""
+        lives = self._lives
+        read = (name for index in self.steps for name in lives.writes[index] if name in lives.readers)
+        return next(
+            (name for name in read if self.facts[name].dims is None and not self.facts[name].container), None
+        )
+
     def can_split(self, position: int) -> bool:
         return self.why_not_split(position) is None
 

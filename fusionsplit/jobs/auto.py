@@ -117,7 +117,7 @@ def _investigate(lab: Lab, search: Search, pattern: re.Pattern[str] | None, foun
         measured = {"before": lab.latency(lab.proof(NONE)), "after": lab.latency(lab.proof(search.confirmed))}
         found["latency_ms"] = {name: round(value, 4) for name, value in measured.items() if value is not None}
     elif isinstance(lab, EngineLab):
-        if tensor := lab.menu.first_unshaped():
+        if tensor := lab.subject.cutter.first_unshaped():
             lab.bench.note(
                 f"The shape of {tensor} is unknown, which rules out splits after it. If a custom op makes "
                 "it, give it a value_info, with the inputs' names for its dynamic dimensions."

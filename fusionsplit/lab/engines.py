@@ -1,7 +1,7 @@
 """TensorRT as the oracle: quick probes of windows, beside the confirmations."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -52,9 +52,15 @@ class EngineLab(ProvingLab):
     def probe_without(self, placement: Placement, barrier: Barrier) -> Verdict:
         """The stage that changes comes first: if it fails, the others need not be built again."""
         rest = placement - {barrier}
+
+        def probe() -> Verdict:
+            stages = self._stages(self.whole, rest)
+            stages.insert(0, stages.pop(self.menu.stage_of(barrier, rest)))
+            return self._probe_stages(stages, whole=True, phase="minimise")
+
         if ("proof", rest) not in self._memo:
-            piece, words = self._stages(self.whole, rest)[self.menu.stage_of(barrier, rest)]
-            if (verdict := self.probe_piece(piece, words, whole=True, phase="minimise")).failed:
+            verdict = self._at_this_rigour((rest, barrier), probe)
+            if verdict.failed:
                 return verdict
         return super().probe_without(placement, barrier)
 
@@ -96,16 +102,17 @@ class EngineLab(ProvingLab):
         return True
 
     def _probe(self, window: range, placement: Placement) -> Verdict:
-        def probe() -> Verdict:
-            for piece, words in self._stages(window, placement):
-                verdict = self.probe_piece(piece, words, window == self.whole)
-                if not verdict.passed:
-                    return verdict
-            return Verdict("pass")
-
-        return self._memo.get(
-            (window, placement, key_of(self.rigour.key(), self.flakiness.probe_passes())), probe
+        return self._at_this_rigour(
+            (window, placement),
+            lambda: self._probe_stages(self._stages(window, placement), window == self.whole),
         )
+
+    def _probe_stages(self, stages: list[tuple[Piece, str]], whole: bool, phase: str = "") -> Verdict:
+        verdicts = (self.probe_piece(piece, words, whole, phase) for piece, words in stages)
+        return next((verdict for verdict in verdicts if not verdict.passed), Verdict("pass"))
+
+    def _at_this_rigour(self, key: Hashable, probe: Callable[[], Verdict]) -> Verdict:
+        return self._memo.get((key, key_of(self.rigour.key(), self.flakiness.probe_passes())), probe)
 
     def _stages(self, window: range, placement: Placement) -> list[tuple[Piece, str]]:
         """Each with its name in the report."""

@@ -76,16 +76,6 @@ class Menu:
             if failure.tensor in nodes[index].output
         ]
 
-    def first_unshaped(self) -> str | None:
-        """The first tensor that later nodes read and whose rank is unknown."""
-        cutter, nodes = self.cutter, self.cutter.proto.graph.node
-        read = {name for node in nodes for name in node.input if name}
-        made = (name for index in cutter.steps for name in nodes[index].output if name in read)
-        return next(
-            (name for name in made if cutter.facts[name].dims is None and not cutter.facts[name].container),
-            None,
-        )
-
     def labels(self, window: range) -> list[str]:
         return [self.cutter.labels[self.cutter.steps[position]] for position in window]
 

@@ -58,7 +58,7 @@ class _Steps:
             message = f"{message[: LONGEST_MESSAGE - 300]}\n...\n{message[-295:]}"
         if _OUT_OF_MEMORY.search(message) or _DISK_FULL in message:
             return Verdict("skip", self.step, message, "out of memory or disk space")
-        return Verdict("fail", self.step, message, _signature(self.step, message))
+        return _failure(self.step, message)
 
 
 Attempt = Callable[[_Steps], Verdict]
@@ -162,6 +162,10 @@ def recall(stored: dict[str, Any]) -> Verdict:
     return verdict
 
 
+def _failure(step: Step, message: str) -> Verdict:
+    return Verdict("fail", step, message, _signature(step, message))
+
+
 def _signature(step: Step | None, message: str) -> str:
     return RUN_SIGNATURE if step in ("run", "compare") else f"{step}: {signature(message)}"
 
@@ -218,7 +222,7 @@ def _run_sample(
         note = comparison.note
         failure = None
         if not comparison.passed:
-            failure = Verdict("fail", "compare", note, RUN_SIGNATURE, tensor=comparison.tensor, error=error)
+            failure = replace(_failure("compare", note), tensor=comparison.tensor, error=error)
     if failure:
         failure = replace(failure, profile=sample.profile, shapes=shapes, user_memory=user_memory)
     return Run(sample.profile, sample.label, shapes, failure is None, error, note), failure
