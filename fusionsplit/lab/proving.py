@@ -117,9 +117,9 @@ class ProvingLab(Lab):
             return bench.prober.build(jobs[index], engines[index], fresh=True, caches=caches)
 
         with bench.pool.starting_runners(0 if bench.build_only else RUNNERS + self.jobs):
-            verdicts, logs, timed = zip(
-                *(built for _, built in ordered(build, range(len(jobs)), self.jobs)), strict=True
-            )
+            largest_first = sorted(range(len(jobs)), key=lambda index: -jobs[index].nodes)
+            built = dict(ordered(build, largest_first, self.jobs))
+        verdicts, logs, timed = zip(*(built[index] for index in range(len(jobs))), strict=True)
         if placement:
             self.proof(NONE)  # the baseline sets the bar, and may still be under way
         verdict = next((each for each in verdicts if not each.passed), verdicts[0])
