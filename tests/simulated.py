@@ -38,7 +38,7 @@ class Simulated:
     ):
         self.whole, self.has_windows, self.jobs = range(size), windows, jobs
         self.faults, self.harmful, self._kinds = faults, set(harmful), kinds
-        self.period = period
+        self.period, self.may_overlap = period, jobs > 1
         self.verdicts, self.confirmed = {}, {}
         self._barriers = {kind: [barrier(kind, at) for at in self.whole] for kind in kinds}
 
@@ -63,6 +63,9 @@ class Simulated:
             ):
                 return Verdict("fail", fault.step, signature=fault.signature)
         return Verdict("pass")
+
+    def free_jobs(self):
+        return self.jobs
 
     def kinds(self):
         return self._kinds
@@ -156,3 +159,18 @@ def solve(problem):
     search = Search(problem)
     search.finish(search.survey())
     return search
+
+
+def fault_at(start, kind="output", length=4, **fields):
+    cures = set() if kind == "split" else {barrier(kind, start + 1)}
+    return Fault(range(start, start + length), cures, **fields)
+
+
+def spread(rng, size, count):
+    return [start * 40 + rng.randrange(20) for start in rng.sample(range(size // 40), count)]
+
+
+def assert_minimal_cure(problem, search):
+    assert search.minimal
+    assert problem.truth(problem.whole, search.confirmed).passed
+    assert all(problem.truth(problem.whole, search.confirmed - {each}).failed for each in search.confirmed)

@@ -59,3 +59,22 @@ def test_no_build_starts_beside_a_run_that_must_be_alone(pool):
         build = ask(pool, "builder")
         assert wait([build], 2).not_done
     assert build.result(60)
+
+
+def test_a_fresh_build_goes_before_the_probes_that_wait(pool):
+    served = []
+
+    def queue(name, **options):
+        def build():
+            with pool.lease("builder", **options):
+                served.append(name)
+
+        queued, done = pool.next_request, in_background(build)
+        queued.result(60)
+        return done
+
+    with pool.lease("builder"):
+        builds = [queue("first"), queue("second"), queue("fresh", fresh=True)]
+        assert pool.fresh_builds() == 1
+    assert not wait(builds, 60).not_done
+    assert served == ["fresh", "first", "second"]

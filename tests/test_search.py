@@ -1,30 +1,14 @@
 import math
 import random
-import threading
 
 import pytest
-from simulated import Fault, Flaky, Simulated, barrier, solve
+from simulated import Fault, Flaky, Simulated, assert_minimal_cure, barrier, fault_at, solve, spread
 
 from fusionsplit.barrier import NONE
 from fusionsplit.search.parallel import least
 from fusionsplit.search.scan import Scan
 from fusionsplit.search.shrink import shrink
 from fusionsplit.verdict import Verdict
-
-
-def fault_at(start, kind="output", length=4, **fields):
-    cures = set() if kind == "split" else {barrier(kind, start + 1)}
-    return Fault(range(start, start + length), cures, **fields)
-
-
-def spread(rng, size, count):
-    return [start * 40 + rng.randrange(20) for start in rng.sample(range(size // 40), count)]
-
-
-def assert_minimal_cure(problem, search):
-    assert search.minimal
-    assert problem.truth(problem.whole, search.confirmed).passed
-    assert all(problem.truth(problem.whole, search.confirmed - {each}).failed for each in search.confirmed)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -239,26 +223,3 @@ def test_a_scan_holds_every_kind_of_run_and_every_copy_of_one_that_fails(seed):
                 scan.clear(window)
     assert {runs[at] for at in held} == set(runs)
     assert held >= {at for at, run in enumerate(runs) if run == faulty}
-
-
-class Straggling(Simulated):
-    """The last window gives no answer until a confirmation has been started."""
-
-    def __init__(self, faults):
-        super().__init__(600, faults, jobs=4)
-        self.anticipated = threading.Event()
-
-    def anticipate(self, placement):
-        self.anticipated.set()
-
-    def judge(self, window, placement):
-        assert window.stop < 600 or self.anticipated.wait(30)
-        return super().judge(window, placement)
-
-
-@pytest.mark.parametrize("in_the_last", [[], [fault_at(590, signature="late")]])
-def test_the_confirmation_does_not_wait_for_the_last_window(in_the_last):
-    problem = Straggling([fault_at(480), *in_the_last])
-    search = solve(problem)
-    assert_minimal_cure(problem, search)
-    assert len(problem.confirmed) == 2 + len(in_the_last)

@@ -3,6 +3,7 @@
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,12 +48,16 @@ class Lab(ABC):
         self.whole, self.jobs = self.menu.whole, bench.pool.jobs
         #: Whether to start builds that may turn out not to be needed.
         self._may_guess = self.jobs > 1 and not bench.ledger.limited
+        self.may_overlap = self._may_guess and not bench.builders_share_a_gpu
         self._wanted_kinds = kinds
         self._memo = Memo()
         #: Placements that a probe of the whole model passed, to notice when a confirmation disagrees.
         self._passed: set[Placement] = set()
         # A journal belongs to the job's own subject, and holds the confirmations of its variants too.
         self._name = "" if subject is bench.subject else subject.fingerprint()
+
+    def free_jobs(self) -> int:
+        return max(1, self.jobs - self.bench.pool.fresh_builds())
 
     def kinds(self) -> Sequence[Kind]:
         return [
@@ -99,8 +104,10 @@ class Lab(ABC):
     def anticipate(self, placement: Placement) -> None:
         if self.bench.builders_share_a_gpu:
             self.bench.pool.abandon_builds()  # they would spoil the timings of the engine to be deployed
-        if self._may_guess:
-            in_background(self.proof, placement)
+        if self._may_guess and ("proof", placement) not in self._memo:
+            queued = self.bench.pool.next_request  # or the next probe would take its worker
+            either: list[Future[Any]] = [queued, in_background(self.proof, placement)]
+            wait(either, return_when=FIRST_COMPLETED)
 
     def proof(self, placement: Placement) -> Proof:
         return self._memo.get(("proof", placement), lambda: self._recall_or_prove(placement))
@@ -110,11 +117,12 @@ class Lab(ABC):
         pool, known = self.bench.pool, self._proof_key(NONE) in self.bench.journal.entries
         if self._may_guess and self.bench.builders_share_a_gpu:
             in_background(pool.start_builders)
-        if known or not self._may_guess or self.bench.builders_share_a_gpu:
+        if known or not self.may_overlap:
             return work
+        queued = pool.next_request
 
         def after_the_baseline_has_its_worker() -> Result:
-            pool.asked.wait()
+            queued.result()
             return work()
 
         return in_background(after_the_baseline_has_its_worker).result
@@ -163,7 +171,7 @@ class Lab(ABC):
 
     def _prove_and_keep(self, placement: Placement, key: str) -> Proof:
         if placement:
-            self.announce("confirm", 1)
+            self.bench.progress.phase("confirm", 1)  # the probes beside it keep their own phase
         with tempfile.TemporaryDirectory(dir=self.bench.scratch) as parent:
             (draft := Path(parent, "draft")).mkdir()
             proof = self._prove(placement, draft)

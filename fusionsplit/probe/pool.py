@@ -1,5 +1,6 @@
 """Warm worker processes, shared between threads."""
 
+import bisect
 import os
 import threading
 import time
@@ -69,8 +70,8 @@ class Pool:
         self.jobs = 1
         #: How many workers the memory holds. Beyond that, none is started before it is needed.
         self.room = 0
-        #: Set once a lease has been asked for.
-        self.asked = threading.Event()
+        #: Done, and replaced, once another lease is asked for.
+        self.next_request: Future[None] = Future()
         self._scratch, self._python, self._devices = scratch, python, devices
         self._module = "fusionsplit.engine.worker" if build_only else "fusionsplit.engine.run_worker"
         self._start_arguments = (asdict(settings), build_only, verbose)
@@ -79,7 +80,6 @@ class Pool:
         #: Requests wait first for a slot, in turn, and then for whichever worker is ready first.
         self._queued: list[_Request] = []
         self._admitted: list[_Request] = []
-        self._holding: list[_Request] = []
         self._keep_spare = False
         self._reason: Exception | None = None
 
@@ -142,7 +142,6 @@ class Pool:
             yield member.worker
         finally:
             with self._changed:
-                self._holding.remove(request)
                 member.lease = None
                 kept = sum(each.role == role and each.used for each in self._members)
                 dismissed = (
@@ -159,6 +158,11 @@ class Pool:
             self.check()
             if member.abandoned:
                 raise member.abandoned
+
+    def fresh_builds(self) -> int:
+        """How many are under way, or waiting."""
+        with self._changed:
+            return sum(each.fresh and each.role == "builder" for each in [*self._queued, *self._holding()])
 
     def abandon_builds(self) -> None:
         """Stop the builds that are under way, other than fresh ones."""
@@ -187,13 +191,14 @@ class Pool:
 
     def _acquire(self, request: _Request, alone: bool) -> _Member:
         with self._changed:
-            self._queued.append(request)
-            self.asked.set()
+            # Baselines and confirmations go first: everything else can be done while they run.
+            bisect.insort(self._queued, request, key=lambda each: not each.fresh)
+            self.next_request.set_result(None)
+            self.next_request = Future()
             while not self._has_turn(request):
                 self._wait()
             self._queued.remove(request)
             self._admitted.append(request)
-            self._holding.append(request)
             self._keep_spare &= not (request.fresh and request.role == "builder")
             self._changed.notify_all()
             try:
@@ -206,14 +211,15 @@ class Pool:
                         break
                     self._wait()
                 self.check()
-            except BaseException:
-                self._holding.remove(request)
-                raise
             finally:
                 self._admitted.remove(request)
                 self._changed.notify_all()
             found.used, found.lease = True, request
             return found
+
+    def _holding(self) -> list[_Request]:
+        """The requests that have a slot."""
+        return [*self._admitted, *(member.lease for member in self._members if member.lease)]
 
     def _has_turn(self, request: _Request) -> bool:
         """Roles queue apart, or the short run that ends one probe would wait for the builds of others."""
@@ -221,7 +227,7 @@ class Pool:
         def competes(other: _Request) -> bool:
             return other.role == request.role or self.jobs in (other.slots, request.slots)
 
-        taken = sum(each.slots for each in self._holding if competes(each))
+        taken = sum(each.slots for each in self._holding() if competes(each))
         return next(filter(competes, self._queued)) is request and taken + request.slots <= self.jobs
 
     def _free_memory(self) -> None:

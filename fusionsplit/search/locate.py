@@ -45,6 +45,10 @@ class Locator:
                 return copy
         return narrow(self._problem, window, placement, failure)
 
+    def expects_more(self) -> bool:
+        """Whether some place in the model looks like a known fault, and is not one yet."""
+        return any(self._copies(self._problem.whole))
+
     def _copies(self, window: range) -> Iterator[range]:
         likeness = self._problem.likeness() if self._examples else []
         for look, example in self._examples.items():

@@ -4,8 +4,8 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from typing import TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -27,19 +27,25 @@ def in_background(work: Callable[..., Answer], *arguments: object) -> Future[Ans
 
 def ordered(ask: Callable[[Item], Answer], items: Iterable[Item], jobs: int) -> Iterator[tuple[Item, Answer]]:
     """Each item with its answer, in order, with at most `jobs` asked ahead."""
-    waiting = iter(items)
     if jobs <= 1:
-        yield from ((item, ask(item)) for item in waiting)
-        return
+        return ((item, ask(item)) for item in items)
+    return ordered_until(Future(), ask, items, lambda: jobs)
+
+
+def ordered_until(
+    end: Future[Any], ask: Callable[[Item], Answer], items: Iterable[Item], jobs: Callable[[], int]
+) -> Iterator[tuple[Item, Answer]]:
+    """As `ordered`, with jobs that come and go. No answer is waited for once `end` is done."""
+    waiting = iter(items)
     asked: deque[tuple[Item, Future[Answer]]] = deque()
-    while True:
-        asked.extend(
-            (item, in_background(ask, item)) for item in itertools.islice(waiting, jobs - len(asked))
-        )
+    while not end.done():
+        more = itertools.islice(waiting, max(0, jobs() - len(asked)))
+        asked.extend((item, in_background(ask, item)) for item in more)
         if not asked:
             return
         item, future = asked.popleft()
-        yield item, future.result()
+        if end not in wait([future, end], return_when=FIRST_COMPLETED).done:
+            yield item, future.result()
 
 
 def matching(holds: Callable[[Item], bool], items: Iterable[Item], jobs: int) -> Iterator[Item]:

@@ -15,6 +15,11 @@ class Problem(Protocol):
     #: Whether a part of the model can be probed alone.
     has_windows: bool
     jobs: int
+    #: Whether windows may be probed beside a baseline or a confirmation.
+    may_overlap: bool
+
+    def free_jobs(self) -> int:
+        """The jobs that no baseline or confirmation has taken just now; at least one."""
 
     def kinds(self) -> Sequence[Kind]:
         """The kinds to try, best first."""

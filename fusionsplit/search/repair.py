@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from fusionsplit.barrier import NONE, Barrier, Placement
 from fusionsplit.search.cure import cures
+from fusionsplit.search.guess import Guess
 from fusionsplit.search.locate import PADDING, WIDE, Locator, lookahead, narrow, trim, widen
-from fusionsplit.search.parallel import in_background, matching, ordered
+from fusionsplit.search.parallel import in_background, matching, ordered, ordered_until
 from fusionsplit.search.problem import Problem, same_failure
 from fusionsplit.search.scan import Scan
 from fusionsplit.verdict import Verdict
@@ -24,12 +25,12 @@ class Search:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._locator = Locator(problem)
+        self._guess = Guess(problem, self._locator)
         #: Only ever a placement that `Problem.confirm` passed.
         self.confirmed: Placement | None = None
         self.minimal = False
         #: The smallest window of the fault that nothing cured.
         self.uncured: range | None = None
-        self._gambled = False
 
     def survey(self) -> Placement:
         """Cure every fault that a window shows. This needs no baseline, and may run beside it."""
@@ -47,6 +48,8 @@ class Search:
         problem, whole = self._problem, self._problem.whole
         if len(surveyed) > 1 and problem.jobs > 1:
             in_background(self._foresee_drops, surveyed)
+        if self._guess.holds():
+            surveyed = self._guess.placement
         if problem.has_windows and self.uncured is None and problem.confirm(surveyed).failed:
             # Repeated blocks can differ in what their weights make of the data.
             scan = Scan(problem.likeness())
@@ -70,28 +73,29 @@ class Search:
         return trim(self._problem, fault, NONE, verdict) if verdict.failed else fault
 
     def _mend_windows(self, scan: Scan, windows: list[range], placed: Placement) -> Placement:
-        problem = self._problem
+        problem, guess = self._problem, self._guess
         failed: dict[range, bool] = {}
 
         def fails(window: range) -> bool:
             return failed.setdefault(window, problem.probe(window, NONE).failed)
 
         problem.announce("scan", len(windows))
-        for done, (window, faulty) in enumerate(ordered(fails, windows, 2 * problem.jobs - 1), 1):
-            if not faulty:
-                scan.clear(window)
-            else:
+        needed = guess.windows_needed(windows)
+        # Enough to keep every worker busy. With only one, no window gets in the way of locating a fault.
+        answers = ordered_until(guess.passed, fails, windows, lambda: 2 * problem.free_jobs() - 1)
+        for done, (window, faulty) in enumerate(answers, 1):
+            if faulty:
                 placed, _ = self._mend(window, placed)
-                # A window can take longer than the whole model. A wrong guess costs a build, so one is made.
-                later = [failed.get(each) for each in windows[done:]]
-                if placed and not (self._gambled or any(later)) and 0 < later.count(None) < problem.jobs - 1:
-                    self._gambled = True
-                    problem.anticipate(placed)
-                    if not problem.confirm(placed).passed:
-                        return self._mend_windows(scan, windows[done:], placed)
-                    scan.end()
-                    break
+            else:
+                scan.clear(window)
+            later = [failed.get(each) for each in windows[done:]]
+            if guess.is_due(placed, later, just_cured=faulty, enough_scanned=done >= needed):
+                guess.make(placed)
+                return self._mend_windows(scan, windows[done:], placed)  # asks again for what was given up
             problem.announce("scan", len(windows) - done)
+        if guess.passed.done():
+            scan.end()
+            return guess.placement
         return placed
 
     def _verify(self, window: range, placement: Placement) -> Verdict:

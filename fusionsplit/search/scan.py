@@ -1,7 +1,9 @@
 """The windows in which faults are looked for first. A block that the model repeats is built once."""
 
+import bisect
+import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 #: Per node, builds are cheapest at about this size.
 LARGEST_SCAN = 128
@@ -60,11 +62,21 @@ class Scan:
 
 def unusual_first(windows: Iterable[range], likeness: Sequence[Hashable]) -> list[range]:
     """What the model does only once is likelier to be at fault than what it does all over."""
-    copies = Counter(likeness)
-    return sorted(windows, key=lambda window: -sum(1 / copies[likeness[position]] for position in window))
+    return sorted(windows, key=_unusualness(likeness), reverse=True)
+
+
+def likely_count(windows: Sequence[range], likeness: Sequence[Hashable]) -> int:
+    """How many of the first windows hold half of what is unusual in all of them."""
+    sums = list(itertools.accumulate(map(_unusualness(likeness), windows), initial=0.0))
+    return bisect.bisect_left(sums, sums[-1] / 2)
 
 
 def likeliest_first(likeness: Sequence[Hashable]) -> list[range]:
     """Windows that hold every kind of run, and then windows that cover the model."""
     scan = Scan(likeness)
     return list(dict.fromkeys(scan.next_windows() + scan.everywhere))
+
+
+def _unusualness(likeness: Sequence[Hashable]) -> Callable[[range], float]:
+    copies = Counter(likeness)
+    return lambda window: sum(1 / copies[likeness[position]] for position in window)
