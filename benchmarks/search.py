@@ -96,13 +96,16 @@ def on_cpu(names, root):
         results = [
             # It is spared its second bisection, of the inputs, which may freeze dynamic shapes.
             peer(folder, HERE.parent / "samples/06_check/build_check.py", ["--no-reduce-inputs"]),
-            timed([sys.executable, str(HERE / "bisection.py")], folder),
             ours("reduce", folder, "--build-only"),
+            # On both sides of the longest contestant, since a shared machine changes speed.
+            ours("auto", folder, "--build-only"),
+            timed([sys.executable, str(HERE / "bisection.py")], folder),
             ours("auto", folder, "--build-only"),
         ]
         if any(code for _, code in results):
             sys.exit(f"{name}: {results}\n{(folder / 'log').read_text()[-3000:]}")
-        a, b, c, d = seconds = [each for each, _ in results]
+        a, c, before, b, after = (each for each, _ in results)
+        a, b, c, d = seconds = [a, b, c, (before + after) / 2]
         totals = [total + each for total, each in zip(totals, seconds, strict=True)]
         left = nodes(folder / "peer.onnx"), nodes(folder / "reduce/model.onnx")
         print(
