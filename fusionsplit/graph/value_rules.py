@@ -68,7 +68,9 @@ _ON_REALS: dict[str, _Operation] = {
 
 
 def _map(operation: _Operation, *arrays: Any) -> Any:
-    return np.frompyfunc(operation, len(arrays), 1)(*arrays)
+    # Python's `sum` of an infinite bound is right, but leaves the CPU's "invalid" flag for numpy to report.
+    with np.errstate(invalid="ignore"):
+        return np.frompyfunc(operation, len(arrays), 1)(*arrays)
 
 
 def _elementwise(call: Call, result: Fact) -> Any:
